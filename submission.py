@@ -1996,7 +1996,6 @@ constexpr Config kConfigs[] = {
 
 _SOURCES["sm90/table.h"] = r"""
 // The config for each listed shape on Hopper. `nvfp4-dual-gemm tune` rewrites this file.
-// Untimed.
 #pragma once
 
 #include "common/config.h"
@@ -2004,10 +2003,10 @@ _SOURCES["sm90/table.h"] = r"""
 namespace nvfp4::sm90 {
 
 constexpr Choice kTable[] = {
-    {256, 4096, 7168, "128x128/2"},
-    {512, 4096, 7168, "128x128"},
-    {256, 3072, 4096, "128x96/2"},
-    {512, 3072, 7168, "128x96"},
+    {256, 4096, 7168, "128x128/2"},  // Timed on NVIDIA H200.
+    {512, 4096, 7168, "128x128"},    // Timed on NVIDIA H200.
+    {256, 3072, 4096, "128x96/2"},   // Timed on NVIDIA H200.
+    {512, 3072, 7168, "128x96"},     // Timed on NVIDIA H200.
 };
 
 }  // namespace nvfp4::sm90
