@@ -308,11 +308,12 @@ inline bool is_empty(const TensorView& t) {
   return std::count(t.sizes, t.sizes + std::min(t.rank, kMaxRank), 0) > 0;
 }
 
-// `t` must be on the GPU that holds the argument a.
-inline void require_device(const char* name, const TensorView& t, const TensorView& a) {
+// `t` must be on the GPU that holds the call's first argument.
+inline void require_device(const char* name, const TensorView& t, const char* first_name,
+                           const TensorView& first) {
   require(t.device >= 0, name, " must be a CUDA tensor, but is not on a GPU");
-  require(t.device == a.device, name, " must be on a's device, cuda:", a.device,
-          ", but is on cuda:", t.device);
+  require(t.device == first.device, name, " must be on ", first_name,
+          "'s device, cuda:", first.device, ", but is on cuda:", t.device);
 }
 
 inline void require_dtype(const char* name, const TensorView& t, std::string_view dtype) {
@@ -430,7 +431,7 @@ inline Problem contest_problem(const TensorView (&t)[7]) {
   static constexpr const char* kNames[] = {
       "a", "b1", "b2", "sfa_blocked", "sfb1_blocked", "sfb2_blocked", "c"};
   const auto& [a, b1, b2, sfa, sfb1, sfb2, c] = t;
-  for (int i = 0; i < 7; ++i) require_device(kNames[i], t[i], a);
+  for (int i = 0; i < 7; ++i) require_device(kNames[i], t[i], "a", a);
   for (int i = 0; i < 3; ++i) require_dtype(kNames[i], t[i], "float4_e2m1fn_x2");
 
   Problem p;

@@ -27,7 +27,7 @@ inline Problem contest_problem(const TensorView (&t)[7]) {
   static constexpr const char* kNames[] = {
       "a", "b1", "b2", "sfa_blocked", "sfb1_blocked", "sfb2_blocked", "c"};
   const auto& [a, b1, b2, sfa, sfb1, sfb2, c] = t;
-  for (int i = 0; i < 7; ++i) require_device(kNames[i], t[i], a);
+  for (int i = 0; i < 7; ++i) require_device(kNames[i], t[i], "a", a);
   for (int i = 0; i < 3; ++i) require_dtype(kNames[i], t[i], "float4_e2m1fn_x2");
 
   Problem p;

@@ -41,11 +41,12 @@ inline bool is_empty(const TensorView& t) {
   return std::count(t.sizes, t.sizes + std::min(t.rank, kMaxRank), 0) > 0;
 }
 
-// `t` must be on the GPU that holds the argument a.
-inline void require_device(const char* name, const TensorView& t, const TensorView& a) {
+// `t` must be on the GPU that holds the call's first argument.
+inline void require_device(const char* name, const TensorView& t, const char* first_name,
+                           const TensorView& first) {
   require(t.device >= 0, name, " must be a CUDA tensor, but is not on a GPU");
-  require(t.device == a.device, name, " must be on a's device, cuda:", a.device,
-          ", but is on cuda:", t.device);
+  require(t.device == first.device, name, " must be on ", first_name,
+          "'s device, cuda:", first.device, ", but is on cuda:", t.device);
 }
 
 inline void require_dtype(const char* name, const TensorView& t, std::string_view dtype) {

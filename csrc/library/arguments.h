@@ -16,13 +16,6 @@ inline void require_dtype(const char* name, const TensorView& t, std::string_vie
           ", but has ", t.dtype);
 }
 
-inline void require_device(const char* name, const TensorView& t, const char* first_name,
-                           const TensorView& first) {
-  require(t.device >= 0, name, " must be a CUDA tensor like the others, but is not on a GPU");
-  require(t.device == first.device, name, " must be on ", first_name,
-          "'s device, cuda:", first.device, ", but is on cuda:", t.device);
-}
-
 inline int64_t element_count(const TensorView& t) {
   int64_t count = 1;
   for (int i = 0; i < std::min(t.rank, kMaxRank); ++i) count *= t.sizes[i];

@@ -46,16 +46,17 @@ Tensor run_dual_gemm(const Tensor& a, const Tensor& b1, const Tensor& b2, const 
   const TensorView operands[] = {view_of(a),   view_of(b1),   view_of(b2),
                                  view_of(sfa), view_of(sfb1), view_of(sfb2)};
   Problem problem = checks::checked_operands(operands);
-  problem.alpha1 = checks::checked_factor("alpha1", view_if_given(alpha1), value1, "a", *operands);
-  problem.alpha2 = checks::checked_factor("alpha2", view_if_given(alpha2), value2, "a", *operands);
+  const std::optional<TensorView> factor1 = view_if_given(alpha1), factor2 = view_if_given(alpha2);
+  problem.alpha1 = checks::checked_factor("alpha1", factor1, value1, "a", *operands);
+  problem.alpha2 = checks::checked_factor("alpha2", factor2, value2, "a", *operands);
   const char* dtype = dtype_name(out_dtype);
   require(out_dtype == at::kHalf || out_dtype == at::kBFloat16,
           "out_dtype must be float16 or bfloat16, but is ", dtype);
   if (out) {
     const TensorView view = view_of(*out);
     checks::require_output(view, dtype, problem, operands);
-    if (alpha1) checks::require_apart("out", view, "alpha1", view_of(*alpha1));
-    if (alpha2) checks::require_apart("out", view, "alpha2", view_of(*alpha2));
+    if (factor1) checks::require_apart("out", view, "alpha1", *factor1);
+    if (factor2) checks::require_apart("out", view, "alpha2", *factor2);
   }
 
   const c10::cuda::CUDAGuard guard(a.device());
