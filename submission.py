@@ -520,6 +520,7 @@ _SOURCES["common/plan.h"] = r"""
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "common/error.h"
@@ -532,7 +533,7 @@ struct Plan {
   unsigned ctas = 0;
   unsigned ctas_per_cluster = 1;
   unsigned threads = 0;
-  unsigned shared_bytes = 0;
+  unsigned shared_bytes = 0;  // The same at every launch of a kernel.
   alignas(128) unsigned char params[1152];  // The kernel's only argument.
 };
 
@@ -553,12 +554,22 @@ Plan make_plan(void (*kernel)(Params), const Params& params, int64_t ctas,
   return plan;
 }
 
+// Raising a kernel's limit takes the host almost a microsecond, so a run of launches does it once.
+inline void allow_shared_memory(const Plan& plan) {
+  thread_local std::pair<const void*, int> allowed;  // The latest kernel, and its device.
+  int device;
+  NVFP4_CHECK_CUDA(cudaGetDevice(&device));
+  if (allowed == std::pair(plan.kernel, device)) return;
+  NVFP4_CHECK_CUDA(cudaFuncSetAttribute(plan.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        plan.shared_bytes));
+  allowed = {plan.kernel, device};
+}
+
 // Enqueues `plan`. The caller sets where in `launch`, and may add one attribute of its own.
 inline void enqueue(const Plan& plan, cudaLaunchConfig_t launch = {},
                     const cudaLaunchAttribute* extra = nullptr) {
   if (!plan.kernel) return;
-  NVFP4_CHECK_CUDA(cudaFuncSetAttribute(plan.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        plan.shared_bytes));
+  if (plan.shared_bytes) allow_shared_memory(plan);
   cudaLaunchAttribute attributes[2] = {};
   launch.attrs = attributes;
   launch.numAttrs = 0;
