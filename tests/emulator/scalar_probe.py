@@ -107,7 +107,9 @@ def source():
         result, *inputs = (_REGISTERS.get(kind, "r") for kind in types)
         bound = ", ".join(f'"{c}"({_WORDS[c]}(x[{i}]))' for i, c in enumerate(inputs))
         assembly = f'asm volatile("{ptx}" : "={result}"(y) : {bound});'
-        cases.append(f"case {index}: {{ {_WORDS[result]} y; {assembly} *output = y; break; }}\n")
+        # Stored at its own width: here ptxas 12.8 to 13.3 widen the 1.0f of `set` to the integer 1.
+        word = _WORDS[result]
+        cases.append(f"case {index}: {{ {word} y; {assembly} *({word}*)output = y; break; }}\n")
     text = f"""#include <cstdint>
 __global__ void probe(int form, const uint64_t* x, uint64_t* output) {{
   const int row = blockIdx.x * blockDim.x + threadIdx.x;

@@ -28,6 +28,14 @@ RealRule extremum(Decoder& d) {
   return [](R a, R b, R) { return maximum(a, b); };
 }
 
+// Rounds to odd, which keeps a tiny addend's say in a tie when the result is rounded again.
+double fma_to_odd(double a, double b, double c) {
+  const double product = a * b, sum = product + c;  // 16-bit operands have an exact product.
+  const double from_c = sum - product, error = (product - (sum - from_c)) + (c - from_c);
+  const bool stays = !std::isfinite(sum) || error == 0 || bit_cast<u64>(sum) % 2;
+  return stays ? sum : std::nextafter(sum, std::copysign(INFINITY, error));
+}
+
 RealRule basic_rule(Decoder& d, const Type& type) {
   using R = double;
   if (d.is("add")) return [](R a, R b, R) { return a + b; };
@@ -36,6 +44,7 @@ RealRule basic_rule(Decoder& d, const Type& type) {
   if (d.is("fma") || d.is("mad")) {
     // Rounding twice could be off by one here.
     if (type.format == &kF32) return [](R a, R b, R c) -> R { return std::fmaf(a, b, c); };
+    if (type.bits == 16) return fma_to_odd;
     return [](R a, R b, R c) { return std::fma(a, b, c); };
   }
   if (d.is("neg")) return [](R a, R, R) { return -a; };
