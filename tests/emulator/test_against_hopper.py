@@ -1,7 +1,9 @@
 """Whatever Hopper shares with Blackwell must give the same bytes there as in the emulator.
 
 With a GPU, the two are compared directly. Without one, the emulator is held to plain Python for
-what that can state, and to gpu_digests.json, which this file prints when run as a script on a GPU.
+what that can state, and to what an H200 gave. After changing a probe, record that anew on a GPU:
+
+    PYTHONPATH=. python tests/emulator/test_against_hopper.py > tests/emulator/gpu_digests.json
 """
 
 import functools
@@ -121,7 +123,6 @@ def test_same_bytes_as_this_gpu(name):
     torch.testing.assert_close(PROBES[name](emulate), PROBES[name](run_on_gpu), rtol=0, atol=0)
 
 
-@pytest.mark.skipif(not DIGESTS.exists(), reason="no GPU's results have been recorded")
 @pytest.mark.parametrize("name", PROBES)
 def test_same_bytes_as_a_gpu_gave(name):
     seeds = [None] if name in scalar_probe.FORMS else [None, 1]
