@@ -533,7 +533,7 @@ struct Plan {
   unsigned ctas = 0;
   unsigned ctas_per_cluster = 1;
   unsigned threads = 0;
-  unsigned shared_bytes = 0;  // The same at every launch of a kernel.
+  unsigned shared_bytes = 0;
   alignas(128) unsigned char params[1152];  // The kernel's only argument.
 };
 
@@ -555,6 +555,7 @@ Plan make_plan(void (*kernel)(Params), const Params& params, int64_t ctas,
 }
 
 // Raising a kernel's limit takes the host almost a microsecond, so a run of launches does it once.
+// A kernel asks for the same amount at every launch.
 inline void allow_shared_memory(const Plan& plan) {
   thread_local std::pair<const void*, int> allowed;  // The latest kernel, and its device.
   int device;

@@ -1,4 +1,4 @@
-"""Prints the figures of docs/library.md for the GPU present: python examples/time_library.py
+"""Prints the figures of docs/library.md for the GPU present: python -m examples.time_library
 
 GPU times come from replaying a CUDA graph of calls that rotate through more data than L2 holds.
 Host times are those of queueing a call from Python.
