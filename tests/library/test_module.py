@@ -27,9 +27,13 @@ def load(tmp_path_factory):
 
 
 @pytest.fixture(params=[2**-9, None], ids=["static", "dynamic"])
-def module(request, load):
-    """Known to be right, since most tests then compare it only with itself."""
-    checkpoint = Checkpoint(factors=(0.7, 1.3), input_factor=request.param)
+def checkpoint(request):
+    return Checkpoint(factors=(0.7, 1.3), input_factor=request.param)
+
+
+@pytest.fixture
+def module(checkpoint, load):
+    """Known to be right on a CPU, since most tests then compare it only with itself."""
     module = load(checkpoint.tensors())
     assert_close(module(X), expected(X, checkpoint))
     return module
@@ -208,11 +212,12 @@ def test_state_dict_is_a_modelopt_checkpoint(load):
 
 @pytest.mark.parametrize("assign", [False, True])
 @pytest.mark.parametrize("input_scale", [None, 0.5])
-def test_load_state_dict(input_scale, assign, module, device):
+def test_load_state_dict(input_scale, assign, module, checkpoint, device):
     x, source = X.to(device), torch.nn.Sequential(module).to(device)
     target = torch.nn.Sequential(NVFP4SwiGLU.from_linears(*linears(), input_scale=input_scale))
     target.to("meta" if assign else device).load_state_dict(source.state_dict(), assign=assign)
     assert same_bits(target(x), source(x))
+    assert_close(target(x), expected(x, checkpoint))
 
 
 def test_load_state_dict_reports_what_does_not_fit(module):
@@ -236,7 +241,7 @@ def test_compiles_to_one_graph(module, device):
 
 
 @pytest.mark.gpu
-def test_a_captured_graph_follows_new_inputs(module):
+def test_a_captured_graph_follows_new_inputs(module, checkpoint):
     module, x, graph = module.cuda(), X.cuda(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         output = module(x)
@@ -244,6 +249,7 @@ def test_a_captured_graph_follows_new_inputs(module):
         x.copy_(randn(*x.shape, seed=seed) * size)
         graph.replay()
         assert same_bits(output, module(x))
+        assert_close(output, expected(x, checkpoint))
 
 
 @pytest.mark.gpu

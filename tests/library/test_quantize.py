@@ -99,7 +99,10 @@ def test_an_unusable_global_scale_is_refused_or_makes_every_scale_nan(bad, devic
     x[0] = 0
     with pytest.raises(RuntimeError, match="global_scale must be positive and finite"):
         quantize(x, bad)
-    _, scales = quantize(x, torch.tensor(bad, device=device))
+    factor = torch.tensor(1.0, device=device)
+    # The next call gets this one's memory, so NaNs left there by other tests cannot pass for its.
+    assert not unblock(quantize(x, factor)[1], 8, 4).float().isnan().any()
+    _, scales = quantize(x, factor.fill_(bad))
     assert unblock(scales, 8, 4).float().isnan().all()
 
 
