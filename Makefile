@@ -10,13 +10,13 @@ needs = $(if $(VENV),$(VENV)/.installed-$(1))
 .PHONY: run test lint format
 .DELETE_ON_ERROR:
 
-# Checks, then times. Without a Hopper or Blackwell GPU, emulates the Blackwell kernel instead.
+# Checks, then times. Without a GPU that we support, emulates the Blackwell kernel instead.
 run: $(call needs,run)
-	@if $(PY) -c 'import submission as s; assert s.torch.cuda.is_available() and s._targets()' \
+	@if $(PY) -c 'import submission as s; assert s.torch.cuda.is_available() and s.targets()' \
 	  2>/dev/null; then \
 	  $(CLI) check && $(CLI) bench; \
 	else \
-	  echo 'No Hopper or Blackwell GPU is visible: emulating the Blackwell kernel on the CPU.'; \
+	  echo 'No supported GPU is visible: emulating the Blackwell kernel on the CPU.'; \
 	  $(CLI) check --emulate $(addprefix --shape ,$(EMULATED_SHAPES)) && \
 	  $(CLI) cost --shape 256x3072x4096; \
 	fi
@@ -38,7 +38,7 @@ format: $(call needs,test)
 $(VENV)/.installed-run: pyproject.toml
 	test -x $(PY) || $(PYTHON) -m venv $(VENV)
 	$(PY) -m pip install -e .
-	$(PY) -c 'import submission as s; s._toolkit()' 2>/dev/null || $(PY) -m pip install -e '.[nvcc]'
+	$(PY) -c 'import submission as s; s.toolkit()' 2>/dev/null || $(PY) -m pip install -e '.[nvcc]'
 	touch $@
 
 $(VENV)/.installed-test: $(VENV)/.installed-run

@@ -1,7 +1,8 @@
 """The operation in plain torch, summed in float64, on the CPU or any GPU.
 
 This file shares nothing with the kernels, and reads the row-major scales where they read the
-blocked ones.
+blocked ones. `__all__` is what the contest's own reference.py offers too, so a submission may count
+on no more.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ def generate_input(m: int, n: int, k: int, l: int, seed: int) -> input_t:
         codes.append(packed.random_(generator=generator) & 0xBB)
         uniform = torch.rand(l, rows, k // 16, generator=generator, device=device)
         scales.append(uniform.to(torch.float8_e4m3fn).view(torch.uint8))
-    return _assemble(codes, scales)
+    return assemble(codes, scales)
 
 
 def ref_kernel(data: input_t) -> output_t:
@@ -49,11 +50,11 @@ def ref_kernel(data: input_t) -> output_t:
     m, n, l = a.shape[0], b1.shape[0], a.shape[2]
     out = torch.empty(l, m, n, dtype=torch.float16, device=a.device)
     for batch in range(l):
-        gate_weights = _decode(b1[..., batch], sfb1[..., batch])
-        up_weights = _decode(b2[..., batch], sfb2[..., batch])
+        gate_weights = decode(b1[..., batch], sfb1[..., batch])
+        up_weights = decode(b2[..., batch], sfb2[..., batch])
         for first in range(0, m, _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
-            x = _decode(a[rows, :, batch], sfa[rows, :, batch])
+            x = decode(a[rows, :, batch], sfa[rows, :, batch])
             out[batch, rows] = torch.nn.functional.silu(x @ gate_weights.T) * (x @ up_weights.T)
     return out.permute(1, 2, 0)
 
@@ -63,10 +64,10 @@ def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:
 
     The rule is |out - ref| <= 1e-3 + 1e-3 |ref|, with NaN and infinities in the same places.
     """
-    return _compare(output, ref_kernel(data))
+    return compare(output, ref_kernel(data))
 
 
-def _compare(output: output_t, expected: Tensor) -> tuple[bool, str]:
+def compare(output: output_t, expected: Tensor) -> tuple[bool, str]:
     if not isinstance(output, Tensor):
         return False, f"the output must be a tensor, but is {type(output).__name__}"
     for quality in ("shape", "dtype", "device"):
@@ -87,7 +88,7 @@ def _compare(output: output_t, expected: Tensor) -> tuple[bool, str]:
     return False, "\n".join(lines)
 
 
-def _decode(packed: Tensor, scales: Tensor) -> Tensor:
+def decode(packed: Tensor, scales: Tensor) -> Tensor:
     """Turns bytes of codes (rows, K/2) and of scales (rows, K/16) into float64 values (rows, K)."""
     values = [*_MAGNITUDES, *(-magnitude for magnitude in _MAGNITUDES)]
     pairs = [(values[byte & 15], values[byte >> 4]) for byte in range(256)]
@@ -96,7 +97,7 @@ def _decode(packed: Tensor, scales: Tensor) -> Tensor:
     return blocks.mul_(scales.view(torch.float8_e4m3fn).float().unsqueeze(-1)).flatten(1)
 
 
-def _assemble(
+def assemble(
     codes: Sequence[Tensor], scales: Sequence[Tensor], padding: int = _NAN_SCALE
 ) -> input_t:
     """Makes the ten tensors from the bytes of A, B1 and B2: (L, rows, K/2) and (L, rows, K/16)."""

@@ -11,6 +11,7 @@ _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
 CSRC = ROOT / "csrc"
 SUBMISSION = ROOT / "submission.py"
+BUILDER = _PACKAGE / "_jit.py"
 
 
 def import_file(path: Path, name: str) -> ModuleType:
@@ -37,6 +38,8 @@ def reference() -> ModuleType:
 
 def cache_dir() -> Path:
     """The folder for build products, under TORCH_EXTENSIONS_DIR if that is set."""
-    folder: Path = submission()._cache_root()
+    from nvfp4_dual_gemm._jit import cache_root  # It imports torch, which `bundle` does without.
+
+    folder = cache_root()
     folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -59,7 +59,7 @@ def _check(kernel: Kernel, shape: Shape) -> tuple[bool, str]:
     output = kernel(data)
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    return reference()._compare(output, expected)
+    return reference().compare(output, expected)
 
 
 def _emulate(data: Data, source: Path | None, strict: bool) -> torch.Tensor:

@@ -16,7 +16,7 @@ def load_kernel(file: Path | None) -> Kernel:
     """The custom_kernel of `file`, or ours, built beforehand."""
     if file is None:
         print("loading submission.py; a first build takes under a minute", file=sys.stderr)
-        _paths.submission()._operators()
+        _paths.submission().operators()
         return _paths.submission().custom_kernel
     # As under the contest's runner, it may import task and reference: its own, or else ours.
     sys.path[:0] = [str(file.parent), str(_paths.ROOT)]

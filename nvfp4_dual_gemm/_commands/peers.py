@@ -58,7 +58,7 @@ def _batches(tensor: Tensor) -> Tensor:
 def _decoded(data: Data, operand: int) -> Tensor:
     """An operand as (L, rows, K) in fp16, which holds each of its values exactly."""
     batches = zip(_batches(data[operand]), _batches(data[3 + operand]), strict=True)
-    return torch.stack([reference()._decode(codes, scales).half() for codes, scales in batches])
+    return torch.stack([reference().decode(codes, scales).half() for codes, scales in batches])
 
 
 def _require_one_batch(data: Data) -> None:

@@ -56,7 +56,7 @@ def checked_calls(kernel: Kernel, shape: Shape, inputs: Sequence[Data]) -> list[
     outputs = [kernel(data) for data in inputs]
     torch.cuda.synchronize()
     for index, pair in enumerate(zip(outputs, expected, strict=True)):
-        right, message = reference()._compare(*pair)
+        right, message = reference().compare(*pair)
         if not right:
             raise RuntimeError(f"wrong result on {shape}, seed {SEED + index}: {message}")
     return [partial(kernel, data) for data in inputs]

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import torch
 
-from nvfp4_dual_gemm import _build, _paths
+from nvfp4_dual_gemm import _build, _jit, _paths
 from nvfp4_dual_gemm._commands import table, timing
-from nvfp4_dual_gemm._commands.bundle import KERNELS, LAUNCHER
 from nvfp4_dual_gemm._commands.kernels import Data
 from nvfp4_dual_gemm._commands.shapes import RANKED, Shape
 
@@ -23,8 +22,8 @@ def run(shapes: Sequence[Shape] | None) -> bool:
     timing.require_gpu("tune")
     target = _build.target()
     print("building csrc/", flush=True)
-    library = _build.build(LAUNCHER, [KERNELS], target)
-    configs = _paths.submission()._load(library).config_names()
+    library = _build.build_contest(target)
+    configs = _jit.load(library).config_names()
     path = _paths.CSRC / ("sm90" if target == "90a" else "sm100") / "table.h"
     return tune(path, shapes, configs, partial(_measure, library), torch.cuda.get_device_name())
 
@@ -97,7 +96,7 @@ def _work(measure: Measure, config: str, shapes: Sequence[Shape], sender: Connec
 
 
 def _measure(library: Path, config: str, shape: Shape) -> float:
-    operator = _paths.submission()._load(library).run.default
+    operator = _jit.load(library).run.default
 
     def kernel(data: Data) -> torch.Tensor:
         operator(*data[:3], *data[6:], config)

@@ -44,7 +44,7 @@ def test_tune_writes_the_table_of_this_gpu(monkeypatch, tmp_path):
     path = _paths.CSRC / ("sm90" if _build.target() == "90a" else "sm100") / "table.h"
     before, config = (
         table.parse(path.read_text()),
-        _paths.submission()._operators().config_names()[0],
+        _paths.submission().operators().config_names()[0],
     )
     whole = tune.tune  # One config shows as much as all of them, and sooner.
     monkeypatch.setattr(tune, "tune", lambda p, s, configs, *rest: whole(p, s, configs[:1], *rest))

@@ -23,7 +23,7 @@ from submission import custom_kernel
 
 pytestmark = pytest.mark.gpu
 
-CONFIGS = [] if WHY_NO_GPU else submission._operators().config_names()
+CONFIGS = [] if WHY_NO_GPU else submission.operators().config_names()
 RISKS = {
     "one_k_step": Shape(128, 128, 64),
     "smallest": Shape(1, 8, 64),
@@ -36,7 +36,7 @@ RISKS = {
 
 def forcing(config):
     def kernel(data):
-        submission._operators().run(*data[:3], *data[6:], config)
+        submission.operators().run(*data[:3], *data[6:], config)
         return data[C]
 
     return kernel
@@ -103,7 +103,7 @@ def test_output_beyond_32_bit_offsets():
         data[C].fill_(torch.nan)
         output, expected = kernel(data), assert_right(kernel, small.data())
         assert not output.isnan().any(), name
-        assert reference._compare(output[-128:], expected) == (True, ""), name
+        assert reference.compare(output[-128:], expected) == (True, ""), name
         # Left to choose, it may split K for one size and not for the other, and round otherwise.
         assert name == "chosen" or torch.equal(output[-128:], expected), name
 
@@ -122,7 +122,7 @@ def test_more_batches_than_a_grid_has_rows(kernel):
     expected = reference.ref_kernel(operands.data()).repeat(1, 1, 10_000)
     operands.codes = [codes.repeat(10_000, 1, 1) for codes in operands.codes]
     operands.scales = [scales.repeat(10_000, 1, 1) for scales in operands.scales]
-    assert reference._compare(kernel(operands.data()), expected) == (True, "")
+    assert reference.compare(kernel(operands.data()), expected) == (True, "")
 
 
 @every_config
@@ -224,5 +224,5 @@ if __name__ == "__main__":  # What the sanitizer runs. Only our kernels touch th
         expected = reference.ref_kernel(on_cpu)
         for kernel in KERNELS.values():
             output = kernel(tuple(tensor.cuda() for tensor in on_cpu))
-            assert reference._compare(output.cpu(), expected) == (True, "")
+            assert reference.compare(output.cpu(), expected) == (True, "")
     print(f"{len(KERNELS)} kernels are right")

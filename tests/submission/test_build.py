@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import submission
-from nvfp4_dual_gemm import _build
+from nvfp4_dual_gemm import _build, _jit
 
 # Without a GPU, the furthest that a call can get is the launcher's refusal of its tensors.
 CALL = """
@@ -24,7 +24,7 @@ try:
     submission.custom_kernel([torch.ones(1)] * 10)
 except RuntimeError as error:
     assert "a must be a CUDA tensor" in str(error), error
-    assert submission._operators().config_names()
+    assert submission.operators().config_names()
 else:
     sys.exit("not refused")
 """
@@ -73,7 +73,7 @@ def slowdowns(log):
 
 @needs_cuda_torch
 @pytest.mark.parametrize(
-    ("arch", "target"), [("9.0", "90a"), ("10.0a", "100a"), ("8.0;10.3", "103a")]
+    ("arch", "target"), [("9.0", "90a"), ("10.0a", "100a"), ("7.5;10.3", "103a")]
 )
 def test_target_builds_cleanly_and_loads(python, arch, target):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -141,7 +141,8 @@ LIBRARY(TORCH_EXTENSION_NAME) { m.def("%s() -> ()"); }
 '''
 for name in ("original", "edited", "original"):
     sources = {"submission.cpp": launcher % name, "kernels.cu": ""}
-    assert hasattr(submission._load(submission._build("90a", sources)), name)
+    library = submission.build("90a", sources, "submission.cpp", [])
+    assert hasattr(submission.load(library), name)
 """
     finish(python("-c", script))
 
@@ -151,7 +152,7 @@ def test_a_failed_build_names_the_line_and_the_log(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     sources = {"submission.cpp": "", "kernels.cu": "\n// One.\nint two = three;\n"}
     with pytest.raises(RuntimeError, match=r"(?s)CUDA_HOME.*build\.log.*kernels\.cu\(2\): error"):
-        submission._build("90a", sources)
+        _jit.build("90a", sources, "submission.cpp", ["kernels.cu"])
     assert not list(tmp_path.rglob("*.so"))
 
 
@@ -177,22 +178,24 @@ def test_pips_toolkit_stands_in_for_an_old_one_and_its_absence_is_explained(monk
             _build.cuda_home()
         from_pip = fake_nvcc(tmp_path / "nvidia/cu13", says(13, 0))
         assert _build.cuda_home() == from_pip.resolve()
-        assert submission._toolkit("90a") == ((tmp_path / "old").resolve(), "12.8")
+        assert _jit.toolkit("90a") == ((tmp_path / "old").resolve(), "12.8")
 
 
 def test_no_gpu_and_no_target_is_explained(python):
-    output = finish(python("submission.py", arch="8.0"), status=1)
+    output = finish(python("submission.py", arch="7.5"), status=1)
     assert "TORCH_CUDA_ARCH_LIST" in output and "--emulate" in output and "Traceback" not in output
 
 
-@pytest.mark.parametrize(("capability", "target"), [((10, 3), "103a"), ((12, 0), None)])
+@pytest.mark.parametrize(
+    ("capability", "target"), [((10, 3), "103a"), ((8, 9), "89"), ((12, 0), "120"), ((7, 5), None)]
+)
 def test_the_gpu_present_decides_the_target(monkeypatch, capability, target):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "This GPU")
     if target:
-        assert submission._targets() == [target]
+        assert _jit.targets() == [target]
     else:
-        with pytest.raises(RuntimeError, match=r"needs compute capability 9\.0 .* GPU has 12\.0"):
-            submission._targets()
+        with pytest.raises(RuntimeError, match=r"needs compute capability 8\.0, .* GPU has 7\.5"):
+            _jit.targets()

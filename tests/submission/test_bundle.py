@@ -31,8 +31,8 @@ def test_the_bundle_is_fresh():
 
 def test_each_file_arrives_unaltered_and_the_library_stays_out():
     files = {str(p.relative_to(_paths.CSRC)) for p in _paths.CSRC.rglob("*") if p.is_file()}
-    assert set(submission._SOURCES) == {file for file in files if not file.startswith("library/")}
-    for file, text in submission._SOURCES.items():
+    assert set(submission.SOURCES) == {file for file in files if not file.startswith("library/")}
+    for file, text in submission.SOURCES.items():
         assert text == "\n" + (_paths.CSRC / file).read_text(), file
 
 

@@ -12,7 +12,7 @@ from cases import B1, B2, A, C, Operands, bits, random_data
 def as_data(codes, scales):
     """From one row each of A, B1 and B2, as bytes."""
     rows = ([torch.tensor([[row]], dtype=torch.uint8) for row in x] for x in (codes, scales))
-    return reference._assemble(*rows)
+    return reference.assemble(*rows)
 
 
 def test_a_row_worked_out_on_paper():
@@ -42,7 +42,7 @@ def test_decoding_matches_torchao():
     codes = torch.arange(256, dtype=torch.uint8).repeat(127, 1)
     scales = torch.arange(127, dtype=torch.uint8)[:, None].repeat(1, 32)
     theirs = nvfp4.NVFP4Tensor(codes, scales.view(torch.float8_e4m3fn), 16, torch.float32)
-    assert torch.equal(reference._decode(codes, scales), theirs.dequantize().double())
+    assert torch.equal(reference.decode(codes, scales), theirs.dequantize().double())
 
 
 @pytest.mark.parametrize(("m", "k"), [(128, 64), (256, 448), (130, 208), (1, 16)])
@@ -115,7 +115,7 @@ def test_batches_and_pieces_of_rows_are_independent(monkeypatch):
 )
 def test_tolerance(expected, output, passes):
     pair = (torch.full((1, 1, 1), x, dtype=torch.float16) for x in (output, expected))
-    assert reference._compare(*pair)[0] == passes
+    assert reference.compare(*pair)[0] == passes
 
 
 def test_one_wrong_output_fails_and_is_located():

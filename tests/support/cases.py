@@ -55,7 +55,7 @@ class Operands:
     def data(self, padding=NAN_SCALE):
         """The ten tensors, with c full of NaN."""
         packed = [codes[..., 0::2] | codes[..., 1::2] << 4 for codes in self.codes]
-        return reference._assemble(packed, [scales.clone() for scales in self.scales], padding)
+        return reference.assemble(packed, [scales.clone() for scales in self.scales], padding)
 
 
 def random_data(m, n, k, l=1, seed=0, device="cpu"):
@@ -82,7 +82,7 @@ def assert_right(kernel, data):
     """Runs `kernel`, holds c to the reference and returns it."""
     expected = reference.ref_kernel(data)
     kernel(data)
-    right, message = reference._compare(data[C], expected)
+    right, message = reference.compare(data[C], expected)
     assert right, message
     return data[C]
 

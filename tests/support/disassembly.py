@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from nvfp4_dual_gemm import _build
+from nvfp4_dual_gemm import _build, _jit
 from nvfp4_dual_gemm._paths import CSRC
 
 
@@ -27,8 +27,7 @@ def compiled(target):
         cubin = Path(folder, "kernels.cubin")
         command = [
             _build.nvcc(),
-            *("-std=c++17", f"-I{CSRC}", f"-DNVFP4_ARCH={90 if target == '90a' else 100}"),
-            *(f"-gencode=arch=compute_{target},code=sm_{target}", "-Xptxas=-v", "-cubin"),
+            *(*_jit.nvcc_flags(target), f"-I{CSRC}", "-cubin"),
             *("-o", cubin, CSRC / "kernels.cu"),
         ]
         build = subprocess.run(command, capture_output=True, text=True)

@@ -2,14 +2,14 @@
 
 import torch
 
-import submission
+from nvfp4_dual_gemm import _jit
 
 
 def _why_no_gpu():
     if not torch.cuda.is_available():
-        return "needs a Hopper or Blackwell GPU, and none is visible"
+        return "needs an NVIDIA GPU, Ampere or later, and none is visible"
     try:
-        submission._targets()
+        _jit.targets()
     except RuntimeError as error:
         return str(error)
     return None

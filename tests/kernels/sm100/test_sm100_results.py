@@ -109,7 +109,7 @@ def test_a_nan_gate_spares_the_column_that_shares_its_reciprocal(config, column)
 def expected_with_factors(data, alpha1, alpha2):
     """In float64, as (M, N)."""
     a, b1, b2 = (
-        reference._decode(cases.bits(data[i])[..., 0], cases.bits(data[i + 3])[..., 0])
+        reference.decode(cases.bits(data[i])[..., 0], cases.bits(data[i + 3])[..., 0])
         for i in range(3)
     )
     return torch.nn.functional.silu(alpha1 * a @ b1.T) * (alpha2 * a @ b2.T)
@@ -147,7 +147,7 @@ def test_outputs_past_two_to_the_31_elements(config):
     tiles = -(-m // 256) * (n // width)
     data = (a, *small[1:6], sfa, *small[7:9], c)
     api.run(data, config=config, sms=2 * tiles, clusters=[tiles - 1])
-    right, message = reference._compare(corner, reference.ref_kernel(small)[:, -width:])
+    right, message = reference.compare(corner, reference.ref_kernel(small)[:, -width:])
     assert right, message
 
 

@@ -1,0 +1,31 @@
+"""Gathers the files of csrc/ that a build needs."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from nvfp4_dual_gemm import _paths
+
+CONTEST_LAUNCHER, CONTEST_KERNELS = "submission.cpp", "kernels.cu"
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
+
+
+def gather(roots: Sequence[str]) -> dict[str, str]:
+    """The text of `roots` and of all that they include, by path, each file after its includes."""
+    csrc = _paths.CSRC
+    texts: dict[str, str] = {}
+
+    def visit(file: str, chain: tuple[str, ...]) -> None:
+        if file in texts or file in chain:
+            return
+        if not (csrc / file).is_file():
+            raise RuntimeError(f"{' includes '.join((*chain, file))}, which is not in {csrc}")
+        text = (csrc / file).read_text(encoding="utf-8")
+        for included in _INCLUDE.findall(text):
+            visit(posixpath.normpath(included), (*chain, file))
+        texts[file] = text
+
+    for root in roots:
+        visit(root, ())
+    return texts
