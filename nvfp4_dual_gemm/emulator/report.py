@@ -5,6 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 _SECTOR_BYTES = 32
+_ADDITIVE = (
+    "smem_fill_bytes",
+    "mma_cycles",
+    "mma_smem_bytes",
+    "sfu_ops",
+    "tail_sfu_ops",
+    "tail_store_requests",
+)
 
 
 class Fault(RuntimeError):
@@ -41,10 +49,7 @@ class Report:
         delays = [cta["instructions_before_first_load"] for cta in self.ctas]
         return {
             "ctas": len(self.ctas),
-            **{
-                key: max((totals[key] for totals in by_sm.values()), default=0)
-                for key in ("smem_fill_bytes", "mma_cycles", "sfu_ops", "tail_sfu_ops")
-            },
+            **{key: max((sm[key] for sm in by_sm.values()), default=0) for key in _ADDITIVE},
             "store_sector_efficiency": stored / touched if touched else 1.0,
             "instructions_before_first_load": max(delays, default=0),
         }

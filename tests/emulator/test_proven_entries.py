@@ -62,6 +62,8 @@ def test_counts_agree_with_arithmetic(m, k, kibibytes, mma_cycles, outputs):
     assert counts["smem_fill_bytes"] == kibibytes * 1024
     assert counts["mma_cycles"] == 2 * k // 64 * mma_cycles
     assert counts["tail_sfu_ops"] == 2 * outputs  # An exponential and a division each.
+    assert counts["mma_smem_bytes"] == k // 2 * (128 + outputs // 128)  # A once for both products.
+    assert counts["tail_store_requests"] == outputs // 8
     assert counts["store_sector_efficiency"] == 0.5  # Four lanes write 16 bytes of a row.
 
 

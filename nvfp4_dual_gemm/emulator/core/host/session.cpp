@@ -41,6 +41,8 @@ std::string json_counts(const Counts& c) {
   return text("{\"sm\": ", c.sm, ", \"smem_fill_bytes\": ", c.smem_fill_bytes,
               ", \"mmas\": ", c.mmas, ", \"mma_cycles\": ", i64(c.mma_cycles * 1000),
               "e-3, \"sfu_ops\": ", c.sfu_ops, ", \"tail_sfu_ops\": ", c.tail_sfu_ops,
+              ", \"mma_smem_bytes\": ", c.mma_smem_bytes,
+              ", \"tail_store_requests\": ", c.tail_store_requests,
               ", \"store_bytes\": ", c.store_bytes, ", \"store_sectors\": ", c.store_sectors,
               ", \"instructions_before_first_load\": ", c.instructions_before_first_load, "}");
 }

@@ -155,8 +155,11 @@ void bulk_store(Thread& t, const Bulk& bulk) {
   });
   for (const Run& run : box.runs) {
     if (!run.global) continue;
-    t.cta().counts.store_bytes += run.bytes;
-    t.cta().counts.store_sectors += (run.global + run.bytes - 1) / 32 - run.global / 32 + 1;
+    const auto touched = [&](u64 unit) { return (run.global % unit + run.bytes - 1) / unit + 1; };
+    Counts& counts = t.cta().counts;
+    counts.store_bytes += run.bytes;
+    counts.store_sectors += touched(kSectorBytes);
+    if (t.cta().is_in_tail(t)) counts.tail_store_requests += touched(kLineBytes);
   }
   Reduction reduce = bulk.reduce;
   reduce.type = box.element_type;

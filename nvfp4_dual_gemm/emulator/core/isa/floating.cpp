@@ -85,7 +85,7 @@ double apply_rounded(RealRule rule, Rounding rounding, const double (&in)[3]) {
 void count_special(Thread& t, int operations) {
   Cta& cta = t.cta();
   cta.counts.sfu_ops += operations;
-  if (cta.last_mma && t.view.knows(*cta.last_mma)) cta.counts.tail_sfu_ops += operations;
+  if (cta.is_in_tail(t)) cta.counts.tail_sfu_ops += operations;
 }
 
 Handler classify(Decoder& d, Type type) {

@@ -5,8 +5,6 @@
 namespace emu {
 namespace {
 
-constexpr u64 kSectorBytes = 32;
-
 struct Target {
   u8* data;
   Space space;  // kGlobal, kShared or kLocal.
@@ -99,6 +97,7 @@ Handler store(Decoder& d) {
   d.literals_as(type);
   return [=, op = d.operands](Warp& warp, Lanes lanes) {
     u64 addresses[kWarpSize], stores = 0;
+    bool in_tail = false;
     warp.for_each(lanes, [&](Thread& t) {
       t.cluster().site.thread = &t;
       const Target to = reach(t, space, t.get(op[0]), length * bytes, true, ordering.strong);
@@ -107,12 +106,16 @@ Handler store(Decoder& d) {
       }
       if (ordering.strong) synchronise(t, to, ordering, false, true);
       if (to.space == Space::kGlobal) addresses[stores++] = t.get(op[0]);
+      in_tail |= warp.cta->is_in_tail(t);
     });
     std::sort(addresses, addresses + stores);
     for (u64 i = 0; i < stores; ++i) {
       const u64 previous = i ? addresses[i - 1] : 0;
       warp.cta->counts.store_bytes += addresses[i] != previous ? length * bytes : 0;
       warp.cta->counts.store_sectors += addresses[i] / kSectorBytes != previous / kSectorBytes;
+      if (in_tail && addresses[i] / kLineBytes != previous / kLineBytes) {
+        ++warp.cta->counts.tail_store_requests;
+      }
     }
   };
 }

@@ -94,6 +94,11 @@ struct Mma {
     }
   }
 
+  // What one CTA reads of its own shared memory: 32 bytes for each of its rows of A and B.
+  u32 shared_bytes(bool collected_a) const {
+    return 32 * ((a && !collected_a ? rows() : 0) + shape.n / ctas.size());
+  }
+
   // Lines through the rates that SemiAnalysis's microbench-blackwell measured on a B200.
   double cycles() const {
     const double n = columns();
@@ -139,7 +144,8 @@ Handler decode_mma(Decoder& d) {
       cta->last_mma = &event;
       cta->counts.mmas += 1;
       cta->counts.mma_cycles += mma.cycles();
-      cta->counts.tail_sfu_ops = 0;
+      cta->counts.mma_smem_bytes += mma.shared_bytes(/*collected_a=*/collector >= kUse);
+      cta->counts.tail_sfu_ops = cta->counts.tail_store_requests = 0;
     }
     t.cluster().defer(&t.tensor_ops, [mma] { mma.run(); });
   });

@@ -38,14 +38,18 @@ struct Launch {
   u64 resident_clusters() const { return std::max<u64>(1, options.sms / cluster.volume()); }
 };
 
+inline constexpr u64 kSectorBytes = 32, kLineBytes = 128;
+
 // The work of one CTA.
 struct Counts {
   u64 sm = 0;
   u64 smem_fill_bytes = 0;
   u64 mmas = 0;
   double mma_cycles = 0;
+  u64 mma_smem_bytes = 0;
   u64 sfu_ops = 0;
   u64 tail_sfu_ops = 0;
+  u64 tail_store_requests = 0;
   u64 store_bytes = 0;
   u64 store_sectors = 0;
   u64 instructions_before_first_load = 0;

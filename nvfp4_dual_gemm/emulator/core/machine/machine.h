@@ -156,6 +156,7 @@ struct Cta {
   Counts counts;
   const Event* last_mma = nullptr;
 
+  bool is_in_tail(const Thread& t) const { return last_mma && t.view.knows(*last_mma); }
   Cta& sibling(u32 other_rank) const;  // Faults if the cluster has no such CTA.
 };
 
