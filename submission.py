@@ -217,7 +217,47 @@ def _compile(library: Path, sources: Mapping[str, str], recipe: dict[str, Any], 
 
 SOURCES: dict[str, str] = {}
 
-SOURCES["common/error.h"] = r"""
+SOURCES["core/problem.h"] = r"""
+// One call, after its arguments have been checked: what every kernel may assume.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+namespace nvfp4 {
+
+// A matrix for each batch. Both addresses and all strides are positive multiples of 16.
+struct Operand {
+  const void* data;  // Rows of E2M1 codes, two to a byte.
+  int64_t row_stride_bytes, batch_stride_bytes;
+  const void* scales;  // In the blocks of core/format.h. A batch's blocks are dense, K fastest.
+  int64_t scales_batch_stride_bytes;
+};
+
+// Multiplies one of the two products: by `value`, and by `*on_device` too unless that is null.
+struct Factor {
+  const float* on_device = nullptr;
+  float value = 1.0f;
+
+  __device__ float read() const { return on_device ? value * *on_device : value; }
+};
+
+enum class OutputType : int { kFloat16, kBfloat16 };
+
+// c = silu(alpha1 * a @ b1.T) * (alpha2 * a @ b2.T), for each of l batches.
+struct Problem {
+  int m, n, k, l;  // Any may be zero. n is a multiple of 8, and k of 64.
+  Operand a, b1, b2;
+  void* c;  // Dense (l, m, n), at a multiple of 16 bytes.
+  OutputType output_type = OutputType::kFloat16;
+  Factor alpha1, alpha2;
+};
+
+}  // namespace nvfp4
+"""
+
+SOURCES["core/error.h"] = r"""
 // Host errors. All are exceptions, which reach Python as RuntimeError: nothing here aborts.
 #pragma once
 
@@ -258,54 +298,7 @@ inline void check_cuda(cudaError_t status, const char* call) {
 }  // namespace nvfp4
 """
 
-SOURCES["common/problem.h"] = r"""
-// One call, after its arguments have been checked: what every kernel may assume.
-#pragma once
-
-#include <cuda_runtime_api.h>
-
-#include <cstdint>
-
-namespace nvfp4 {
-
-// Rows of E2M1 codes, two to a byte. The address and both strides are positive multiples of 16.
-struct Codes {
-  const void* data;
-  int64_t row_stride_bytes;
-  int64_t batch_stride_bytes;
-};
-
-// E4M3 scales, one for each 16 codes, in blocks of 512 bytes that serve 128 rows by 64 of K. The
-// blocks of a batch are dense, K fastest. The address and the stride are positive multiples of 16.
-struct Scales {
-  const void* data;
-  int64_t batch_stride_bytes;
-};
-
-// Multiplies one of the two products: by `value`, and by `*on_device` too unless that is null.
-struct Factor {
-  const float* on_device = nullptr;
-  float value = 1.0f;
-
-  __device__ float read() const { return on_device ? value * *on_device : value; }
-};
-
-enum class OutputType : int { kFloat16, kBfloat16 };
-
-// c = silu(alpha1 * a @ b1.T) * (alpha2 * a @ b2.T), for each of l batches.
-struct Problem {
-  int m, n, k, l;  // Any may be zero. n is a multiple of 8, and k of 64.
-  Codes a, b1, b2;
-  Scales sfa, sfb1, sfb2;
-  void* c;  // Dense (l, m, n), at a multiple of 16 bytes.
-  OutputType output_type = OutputType::kFloat16;
-  Factor alpha1, alpha2;
-};
-
-}  // namespace nvfp4
-"""
-
-SOURCES["checks/tensor.h"] = r"""
+SOURCES["core/rules.h"] = r"""
 // The rules that any launcher holds a tensor to. A refusal names the argument, the rule and the
 // value. Nothing here sees torch, so the emulator refuses exactly what a GPU build does.
 #pragma once
@@ -316,8 +309,8 @@ SOURCES["checks/tensor.h"] = r"""
 #include <string>
 #include <string_view>
 
-#include "common/error.h"
-#include "common/problem.h"
+#include "core/error.h"
+#include "core/problem.h"
 
 namespace nvfp4 {
 
@@ -414,13 +407,21 @@ inline int64_t checked_stride(const char* name, const TensorView& t, int dim, co
   return stride;
 }
 
-// Takes (rows, K/2) or (rows, K/2, L), with the shape and dtype already checked.
-inline Codes checked_codes(const char* name, const TensorView& t) {
+// Takes (rows, K/2) or (rows, K/2, L), with the shape and dtype already checked. The scales are
+// left to the caller.
+inline Operand checked_codes(const char* name, const TensorView& t) {
   require(is_empty(t) || t.strides[1] == 1, name, " must have stride 1 along K, but has ",
           t.strides[1]);
   require_aligned(name, t);
   const int64_t row_stride = checked_stride(name, t, 0, "row", t.sizes[1], t.sizes[1]);
   return {t.data, row_stride, checked_stride(name, t, 2, "batch", t.sizes[0] * row_stride)};
+}
+
+// The sizes of a call whose `a` has rows of `k` elements.
+inline Problem checked_sizes(const TensorView& a, int64_t k, const char* b_name,
+                             const TensorView& b) {
+  return {checked_size("a", "M", a.sizes[0]), checked_size(b_name, "N", b.sizes[0], 8),
+          checked_size("a", "K", k, 64), a.rank == 3 ? checked_size("a", "L", a.sizes[2]) : 1};
 }
 
 // CTAs write the output while others still read, so it may not lie within the span of an input,
@@ -442,18 +443,18 @@ inline void require_apart(const char* output_name, const TensorView& output, con
 }  // namespace nvfp4
 """
 
-SOURCES["checks/contest.h"] = r"""
+SOURCES["contest/arguments.h"] = r"""
 // Turns the contest's tensors into a Problem, or refuses them.
 #pragma once
 
-#include "checks/tensor.h"
-#include "common/problem.h"
+#include "core/problem.h"
+#include "core/rules.h"
 
 namespace nvfp4 {
 namespace checks {
 
-inline Scales checked_blocked_scales(const char* name, const TensorView& t, int64_t rows, int k,
-                                     int l) {
+inline void add_scales(Operand& operand, const char* name, const TensorView& t, int64_t rows, int k,
+                       int l) {
   const int64_t row_blocks = (rows + 127) / 128, k_blocks = k / 64, block_bytes = 512;
   require_dtype(name, t, "float8_e4m3fn");
   require_shape(name, t, {32, 4, row_blocks, 4, k_blocks, l},
@@ -461,7 +462,9 @@ inline Scales checked_blocked_scales(const char* name, const TensorView& t, int6
   require_strides(name, t, {16, 4, k_blocks * block_bytes, 1, block_bytes},
                   "(L, rows/128, K/64, 32, 4, 4), which clone() keeps and contiguous() does not");
   require_aligned(name, t);
-  return {t.data, checked_stride(name, t, 5, "batch", row_blocks * k_blocks * block_bytes)};
+  operand.scales = t.data;
+  operand.scales_batch_stride_bytes =
+      checked_stride(name, t, 5, "batch", row_blocks * k_blocks * block_bytes);
 }
 
 }  // namespace checks
@@ -475,22 +478,18 @@ inline Problem contest_problem(const TensorView (&t)[7]) {
   for (int i = 0; i < 7; ++i) require_device(kNames[i], t[i], "a", a);
   for (int i = 0; i < 3; ++i) require_dtype(kNames[i], t[i], "float4_e2m1fn_x2");
 
-  Problem p;
   require_rank("a", a, 3, "(M, K/2, L)");
   require_rank("b1", b1, 3, "(N, K/2, L)");
-  p.m = checked_size("a", "M", a.sizes[0]);
-  p.k = checked_size("a", "K", 2 * a.sizes[1], 64);
-  p.l = checked_size("a", "L", a.sizes[2]);
-  p.n = checked_size("b1", "N", b1.sizes[0], 8);
+  Problem p = checked_sizes(a, 2 * a.sizes[1], "b1", b1);
   require_shape("b1", b1, {p.n, p.k / 2, p.l}, "(N, K/2, L)");
   require_shape("b2", b2, {p.n, p.k / 2, p.l}, "(N, K/2, L)");
 
   p.a = checked_codes("a", a);
   p.b1 = checked_codes("b1", b1);
   p.b2 = checked_codes("b2", b2);
-  p.sfa = checked_blocked_scales(kNames[3], sfa, p.m, p.k, p.l);
-  p.sfb1 = checked_blocked_scales(kNames[4], sfb1, p.n, p.k, p.l);
-  p.sfb2 = checked_blocked_scales(kNames[5], sfb2, p.n, p.k, p.l);
+  add_scales(p.a, kNames[3], sfa, p.m, p.k, p.l);
+  add_scales(p.b1, kNames[4], sfb1, p.n, p.k, p.l);
+  add_scales(p.b2, kNames[5], sfb2, p.n, p.k, p.l);
 
   require_dtype("c", c, "float16");
   require_shape("c", c, {p.m, p.n, p.l}, "(M, N, L)");
@@ -504,13 +503,147 @@ inline Problem contest_problem(const TensorView (&t)[7]) {
 }  // namespace nvfp4
 """
 
-SOURCES["checks/torch_view.h"] = r"""
+SOURCES["core/plan.h"] = r"""
+// The seam between kernels and launchers. A config turns a Problem into a Plan and launches
+// nothing; a launcher decides where the Plan runs and knows no kernel.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace nvfp4 {
+
+struct Plan {
+  const void* kernel = nullptr;  // Null when the output is empty.
+  unsigned ctas = 0;
+  unsigned ctas_per_cluster = 1;
+  unsigned threads = 0;
+  unsigned shared_bytes = 0;
+  alignas(128) unsigned char params[1152];  // The kernel's only argument.
+};
+
+template <class Params>
+Plan make_plan(void (*kernel)(Params), const Params& params, int64_t ctas,
+               unsigned ctas_per_cluster, unsigned threads, unsigned shared_bytes) {
+  static_assert(sizeof(Params) <= sizeof(Plan::params));
+  require(ctas <= INT32_MAX, "c must fit a grid of 2^31 - 1 CTAs, but needs ", ctas);
+  Plan plan{reinterpret_cast<const void*>(kernel), static_cast<unsigned>(ctas), ctas_per_cluster,
+            threads, shared_bytes};
+  std::memcpy(plan.params, &params, sizeof params);
+  return plan;
+}
+
+}  // namespace nvfp4
+"""
+
+SOURCES["core/config.h"] = r"""
+// A config is one instance of a kernel. Each file of instances lists its own.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/plan.h"
+#include "core/problem.h"
+
+namespace nvfp4 {
+
+struct Gpu {
+  int sms;
+};
+
+// P is Problem, or a type derived from it. None of the functions sees a size of zero.
+template <class P>
+struct Config {
+  std::string_view name;
+  bool (*supports)(const P&, const Gpu&);
+  double (*estimate_us)(const P&, const Gpu&);  // Ranks configs on shapes that are in no table.
+  Plan (*plan)(const P&, const Gpu&);
+};
+
+template <class P>
+using Configs = std::vector<Config<P>>;
+
+// A row of a dispatch table: the config for one shape, with l = 1.
+struct Choice {
+  int m, n, k;
+  std::string_view config;
+};
+
+}  // namespace nvfp4
+"""
+
+SOURCES["contest/kernels.h"] = r"""
+// What the contest's launcher asks of contest/kernels.cu.
+#pragma once
+
+#include "core/config.h"
+
+namespace nvfp4 {
+
+// Plans `problem` for the current device. An empty `config` asks for the best one for the shape.
+Plan plan(const Problem& problem, std::string_view config = {});
+
+std::vector<std::string> config_names();
+
+}  // namespace nvfp4
+"""
+
+SOURCES["core/launch.h"] = r"""
+// Runs a Plan.
+#pragma once
+
+#include <utility>
+
+#include "core/plan.h"
+
+namespace nvfp4 {
+
+// Raising a kernel's limit takes the host almost a microsecond, so a run of launches does it once.
+// A kernel asks for the same amount at every launch.
+inline void allow_shared_memory(const Plan& plan) {
+  thread_local std::pair<const void*, int> allowed;  // The latest kernel, and its device.
+  int device;
+  NVFP4_CHECK_CUDA(cudaGetDevice(&device));
+  if (allowed == std::pair(plan.kernel, device)) return;
+  NVFP4_CHECK_CUDA(cudaFuncSetAttribute(plan.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        plan.shared_bytes));
+  allowed = {plan.kernel, device};
+}
+
+// Enqueues `plan`. The caller sets where in `launch`, and may add one attribute of its own.
+inline void enqueue(const Plan& plan, cudaLaunchConfig_t launch = {},
+                    const cudaLaunchAttribute* extra = nullptr) {
+  if (!plan.kernel) return;
+  if (plan.shared_bytes) allow_shared_memory(plan);
+  cudaLaunchAttribute attributes[2] = {};
+  launch.attrs = attributes;
+  launch.numAttrs = 0;
+  if (plan.ctas_per_cluster > 1) {
+    cudaLaunchAttribute& cluster = attributes[launch.numAttrs++];
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {plan.ctas_per_cluster, 1, 1};
+  }
+  if (extra) attributes[launch.numAttrs++] = *extra;
+  launch.gridDim = dim3(plan.ctas);
+  launch.blockDim = dim3(plan.threads);
+  launch.dynamicSmemBytes = plan.shared_bytes;
+  void* arguments[] = {const_cast<unsigned char*>(plan.params)};
+  NVFP4_CHECK_CUDA(cudaLaunchKernelExC(&launch, plan.kernel, arguments));
+}
+
+}  // namespace nvfp4
+"""
+
+SOURCES["core/torch_view.h"] = r"""
 // What the checks need to know of a torch tensor.
 #pragma once
 
 #include <ATen/core/TensorBase.h>
 
-#include "checks/tensor.h"
+#include "core/rules.h"
 
 namespace nvfp4 {
 
@@ -551,87 +684,7 @@ inline TensorView view_of(const at::TensorBase& tensor) {
 }  // namespace nvfp4
 """
 
-SOURCES["common/plan.h"] = r"""
-// The seam between kernels and launchers. An architecture turns a Problem into a Plan and launches
-// nothing; a launcher decides where the Plan runs and knows no kernel.
-#pragma once
-
-#include <cuda_runtime_api.h>
-
-#include <cstring>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-#include "common/error.h"
-#include "common/problem.h"
-
-namespace nvfp4 {
-
-struct Plan {
-  const void* kernel = nullptr;  // Null when the output is empty.
-  unsigned ctas = 0;
-  unsigned ctas_per_cluster = 1;
-  unsigned threads = 0;
-  unsigned shared_bytes = 0;
-  alignas(128) unsigned char params[1152];  // The kernel's only argument.
-};
-
-// Plans `problem` for the current device. An empty `config` asks for the best one for the shape.
-Plan plan(const Problem& problem, std::string_view config = {});
-
-// The tile configs of this build. Each computes every Problem.
-std::vector<std::string> config_names();
-
-template <class Params>
-Plan make_plan(void (*kernel)(Params), const Params& params, int64_t ctas,
-               unsigned ctas_per_cluster, unsigned threads, unsigned shared_bytes) {
-  static_assert(sizeof(Params) <= sizeof(Plan::params));
-  require(ctas <= INT32_MAX, "c must fit a grid of 2^31 - 1 CTAs, but needs ", ctas);
-  Plan plan{reinterpret_cast<const void*>(kernel), static_cast<unsigned>(ctas), ctas_per_cluster,
-            threads, shared_bytes};
-  std::memcpy(plan.params, &params, sizeof params);
-  return plan;
-}
-
-// Raising a kernel's limit takes the host almost a microsecond, so a run of launches does it once.
-// A kernel asks for the same amount at every launch.
-inline void allow_shared_memory(const Plan& plan) {
-  thread_local std::pair<const void*, int> allowed;  // The latest kernel, and its device.
-  int device;
-  NVFP4_CHECK_CUDA(cudaGetDevice(&device));
-  if (allowed == std::pair(plan.kernel, device)) return;
-  NVFP4_CHECK_CUDA(cudaFuncSetAttribute(plan.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        plan.shared_bytes));
-  allowed = {plan.kernel, device};
-}
-
-// Enqueues `plan`. The caller sets where in `launch`, and may add one attribute of its own.
-inline void enqueue(const Plan& plan, cudaLaunchConfig_t launch = {},
-                    const cudaLaunchAttribute* extra = nullptr) {
-  if (!plan.kernel) return;
-  if (plan.shared_bytes) allow_shared_memory(plan);
-  cudaLaunchAttribute attributes[2] = {};
-  launch.attrs = attributes;
-  launch.numAttrs = 0;
-  if (plan.ctas_per_cluster > 1) {
-    cudaLaunchAttribute& cluster = attributes[launch.numAttrs++];
-    cluster.id = cudaLaunchAttributeClusterDimension;
-    cluster.val.clusterDim = {plan.ctas_per_cluster, 1, 1};
-  }
-  if (extra) attributes[launch.numAttrs++] = *extra;
-  launch.gridDim = dim3(plan.ctas);
-  launch.blockDim = dim3(plan.threads);
-  launch.dynamicSmemBytes = plan.shared_bytes;
-  void* arguments[] = {const_cast<unsigned char*>(plan.params)};
-  NVFP4_CHECK_CUDA(cudaLaunchKernelExC(&launch, plan.kernel, arguments));
-}
-
-}  // namespace nvfp4
-"""
-
-SOURCES["submission.cpp"] = r"""
+SOURCES["contest/launcher.cpp"] = r"""
 // The host half of submission.py: it checks the tensors, plans the launch and enqueues it on CUDA's
 // default queue, as the contest requires. It includes as little of torch as it can, since those
 // headers are most of the build time.
@@ -639,9 +692,10 @@ SOURCES["submission.cpp"] = r"""
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
-#include "checks/contest.h"
-#include "checks/torch_view.h"
-#include "common/plan.h"
+#include "contest/arguments.h"
+#include "contest/kernels.h"
+#include "core/launch.h"
+#include "core/torch_view.h"
 
 namespace nvfp4 {
 namespace {
@@ -671,34 +725,9 @@ NVFP4_LIBRARY(TORCH_EXTENSION_NAME, library) {
 }  // namespace nvfp4
 """
 
-SOURCES["common/config.h"] = r"""
-// How an architecture lists its tile configs, and the measured choices among them.
-#pragma once
-
-#include <string_view>
-
-#include "common/plan.h"
-
-namespace nvfp4 {
-
-struct Config {
-  std::string_view name;
-  // Both take a problem with no zero size, and the number of SMs.
-  Plan (*plan)(const Problem&, int sms);
-  double (*estimate_cycles)(const Problem&, int sms);  // Ranks configs on shapes not in the table.
-};
-
-// A row of a dispatch table: the config for one shape, with l = 1.
-struct Choice {
-  int m, n, k;
-  std::string_view config;
-};
-
-}  // namespace nvfp4
-"""
-
 SOURCES["ptx/cluster.cuh"] = r"""
 // Where a thread is in its warp, cluster and grid, and the barriers among those.
+// PTX ISA, "Parallel Synchronization and Communication Instructions", "mapa" and "st.async".
 #pragma once
 
 #include <cstdint>
@@ -756,13 +785,14 @@ __device__ inline void griddepcontrol_launch_dependents() {
 }  // namespace nvfp4::ptx
 """
 
-SOURCES["common/zero_fill.cuh"] = r"""
+SOURCES["core/zero_fill.cuh"] = r"""
 // K = 0: both sums are empty, so every output is zero.
 #pragma once
 
 #include <algorithm>
 
-#include "common/plan.h"
+#include "core/plan.h"
+#include "core/problem.h"
 #include "ptx/cluster.cuh"
 
 namespace nvfp4 {
@@ -790,8 +820,190 @@ static Plan plan_zero_fill(const Problem& p) {
 }  // namespace nvfp4
 """
 
+SOURCES["core/dispatch.cuh"] = r"""
+// Chooses a config for a call, and plans it for the current device.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/config.h"
+#include "core/zero_fill.cuh"
+
+namespace nvfp4 {
+
+inline Gpu current_gpu() {
+  int device;
+  Gpu gpu;
+  NVFP4_CHECK_CUDA(cudaGetDevice(&device));
+  // The tensor-map encoder needs a current context, which a new thread lacks until this call.
+  NVFP4_CHECK_CUDA(cudaSetDevice(device));
+  NVFP4_CHECK_CUDA(cudaDeviceGetAttribute(&gpu.sms, cudaDevAttrMultiProcessorCount, device));
+  return gpu;
+}
+
+template <class P>
+const Config<P>& config_named(const Configs<P>& configs, std::string_view name) {
+  for (const Config<P>& config : configs) {
+    if (config.name == name) return config;
+  }
+  std::string names;
+  for (const Config<P>& config : configs) names += std::string(config.name) + ", ";
+  fail("config must be one of ", names, "but is ", name);
+}
+
+// Takes the config with the lowest estimate, unless one is given.
+template <class P>
+const Config<P>& choose(const Configs<P>& configs, const P& p, const Gpu& gpu,
+                        const Config<P>* given = nullptr) {
+  const Config<P>* best = nullptr;
+  double least = 0;
+  for (const Config<P>& config : configs) {
+    if ((given && given != &config) || !config.supports(p, gpu)) continue;
+    const double us = config.estimate_us(p, gpu);
+    if (!best || us < least) best = &config, least = us;
+  }
+  require(best, "config must support M, N, K, L = ", p.m, ", ", p.n, ", ", p.k, ", ", p.l, ", but ",
+          given ? given->name : "every one", " declines");
+  static const char* const print = std::getenv("NVFP4_PRINT_CONFIG");
+  if (print && *print == '1') {
+    std::fprintf(stderr, "nvfp4_dual_gemm: %dx%dx%dx%d takes %s, estimated at %.1f us\n", p.m, p.n,
+                 p.k, p.l, std::string(best->name).c_str(), least);
+  }
+  return *best;
+}
+
+template <class P>
+Plan dispatch(const Configs<P>& configs, const P& p, std::string_view name = {}) {
+  const Config<P>* given = name.empty() ? nullptr : &config_named(configs, name);
+  if (p.m == 0 || p.n == 0 || p.l == 0) return {};
+  if (p.k == 0) return plan_zero_fill(p);
+  const Gpu gpu = current_gpu();
+  return choose(configs, p, gpu, given).plan(p, gpu);
+}
+
+}  // namespace nvfp4
+"""
+
+SOURCES["ptx/math.cuh"] = r"""
+// Special functions, conversions, and a logic instruction that the compiler would split up.
+// PTX ISA, "Floating Point Instructions", "cvt" and "lop3".
+#pragma once
+
+#include <cstdint>
+
+namespace nvfp4::ptx {
+
+// 2^x within 2 ulp.
+__device__ inline float ex2_approx(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// 1 / x within 1 ulp.
+__device__ inline float rcp_approx(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline uint32_t cvt_f16x2(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ inline uint32_t cvt_bf16x2(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// The bits of `ones` where `mask` is set, and those of `zeros` elsewhere.
+__device__ inline uint32_t lop3_select(uint32_t mask, uint32_t ones, uint32_t zeros) {
+  asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(ones) : "r"(ones), "r"(zeros), "r"(mask));
+  return ones;
+}
+
+}  // namespace nvfp4::ptx
+"""
+
+SOURCES["epilogue/silu.cuh"] = r"""
+// From two fp32 sums to one 16-bit output: the factors, SiLU, the product and the rounding.
+#pragma once
+
+#include "core/problem.h"
+#include "ptx/math.cuh"
+
+namespace nvfp4 {
+
+// An output is a gate times an up sum. The gate can be worked out before the up sum exists.
+class Silu {
+ public:
+  struct Params {
+    Factor alpha1, alpha2;
+    OutputType output_type;
+  };
+  static Params params(const Problem& p) { return {p.alpha1, p.alpha2, p.output_type}; }
+
+  // Reads the factors from device memory, so it must follow griddepcontrol.wait. `sum_scale` undoes
+  // a power of two that the kernel's sums carry.
+  __device__ explicit Silu(const Params& params, float sum_scale = 1.0f)
+      : bfloat16_(params.output_type == OutputType::kBfloat16) {
+    const float alpha1 = params.alpha1.read() * sum_scale;
+    to_exponent_ = alpha1 * -1.4426950408889634f;  // -log2(e)
+    both_factors_ = alpha1 * (params.alpha2.read() * sum_scale);
+  }
+
+  // Turns each of two gate sums into silu(alpha1 * sum) * alpha2, to a few ulp. A sigmoid through
+  // tanh.approx would be cheaper, but its error is absolute and swamps the negative tail.
+  //
+  // One reciprocal serves both. Exponentials of -|x| keep each denominator in [1, 2], so their
+  // product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
+  __device__ void early(float& x, float& y) const {
+    const float tx = x * to_exponent_, ty = y * to_exponent_;
+    const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
+    const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
+    const float common = both_factors_ * ptx::rcp_approx((1.0f + ex) * (1.0f + ey));
+    x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
+    y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
+  }
+
+  __device__ float combine(float early, float up) const { return early * up; }
+
+  // Rounds two outputs to nearest, in the output's type.
+  __device__ uint32_t pack(float low, float high) const {
+    return bfloat16_ ? ptx::cvt_bf16x2(low, high) : ptx::cvt_f16x2(low, high);
+  }
+
+ private:
+  float to_exponent_, both_factors_;
+  bool bfloat16_;
+};
+
+}  // namespace nvfp4
+"""
+
+SOURCES["contest/sm90_table.h"] = r"""
+// The config for each listed shape on Hopper. `nvfp4-dual-gemm tune` rewrites this file.
+#pragma once
+
+#include "core/config.h"
+
+namespace nvfp4::sm90 {
+
+constexpr Choice kTable[] = {
+    {256, 4096, 7168, "128x128/2"},  // Timed on NVIDIA H200.
+    {512, 4096, 7168, "128x128"},    // Timed on NVIDIA H200.
+    {256, 3072, 4096, "128x96/2"},   // Timed on NVIDIA H200.
+    {512, 3072, 7168, "128x96"},     // Timed on NVIDIA H200.
+};
+
+}  // namespace nvfp4::sm90
+"""
+
 SOURCES["ptx/wgmma.cuh"] = r"""
 // Hopper's warpgroup MMA, with A in registers and B in shared memory, and the register budget.
+// PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate" and "setmaxnreg".
 #pragma once
 
 #include <cstdint>
@@ -877,15 +1089,52 @@ __device__ inline void setmaxnreg_dec() {
 }  // namespace nvfp4::ptx
 """
 
-SOURCES["common/ring.cuh"] = r"""
-// A role's place in a ring of buffers.
+SOURCES["core/format.h"] = r"""
+// The geometry of NVFP4 and of its blocked scales.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace nvfp4 {
+
+// A scale block holds the 4 scales of 64 codes for each of 128 rows: one 32-bit word a row.
+inline constexpr int kScaleBlockRows = 128;
+inline constexpr int kScaleBlockK = 64;
+inline constexpr int kScaleBlockBytes = 512;
+
+// Where a row's word lies in its scale block.
+__host__ __device__ constexpr int scale_word_offset(int row) {
+  return row % 32 * 16 + row % kScaleBlockRows / 32 * 4;
+}
+
+// For x >= 1. This form cannot overflow.
+__host__ __device__ constexpr int ceil_div(int x, int y) { return (x - 1) / y + 1; }
+
+}  // namespace nvfp4
+"""
+
+SOURCES["core/pipeline.cuh"] = r"""
+// What the TMA kernels' pipelines share. A stage is 256 of K, loaded as one; a step is 64 of K.
 #pragma once
 
 #include <cstdint>
 
+#include "core/format.h"
+
 namespace nvfp4 {
 
-// A reader waits on `phase`. A writer waits on `phase ^ 1`, which passes at once on the first lap.
+inline constexpr int kStageK = 256;
+inline constexpr int kStepsPerStage = kStageK / kScaleBlockK;
+inline constexpr int kStageRowBytes = kStageK / 2;  // One row of TMA's widest swizzle.
+inline constexpr int kStageScaleBytes = kStepsPerStage * kScaleBlockBytes;
+
+// The most dynamic shared memory that a CTA may ask for, on Hopper and Blackwell alike.
+inline constexpr int kSharedCapacityBytes = 227 * 1024;
+
+inline constexpr int kPairCtas = 2;
+
+// A role's place in a ring of buffers. A reader waits on `phase`. A writer waits on `phase ^ 1`,
+// which passes at once on the first lap.
 template <int kStages>
 struct RingCursor {
   int stage = 0;
@@ -904,6 +1153,7 @@ struct RingCursor {
 
 SOURCES["ptx/mbarrier.cuh"] = r"""
 // mbarrier: a phase ends when its arrivals and its announced bytes are all in.
+// PTX ISA, "Parallel Synchronization and Communication Instructions: mbarrier".
 #pragma once
 
 #include <cstdint>
@@ -951,6 +1201,7 @@ __device__ inline void mbarrier_wait(uint32_t barrier, uint32_t parity) {
 
 SOURCES["ptx/tma.cuh"] = r"""
 // TMA: copies of one box of a tensor map.
+// PTX ISA, "Data Movement and Conversion Instructions: Asynchronous copy".
 #pragma once
 
 #include <cuda.h>
@@ -1016,138 +1267,7 @@ __device__ inline void bulk_wait_group_read() {
 }  // namespace nvfp4::ptx
 """
 
-SOURCES["ptx/math.cuh"] = r"""
-// Special functions, conversions, and a logic instruction that the compiler would split up.
-#pragma once
-
-#include <cstdint>
-
-namespace nvfp4::ptx {
-
-// 2^x within 2 ulp.
-__device__ inline float ex2_approx(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-// 1 / x within 1 ulp.
-__device__ inline float rcp_approx(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-__device__ inline uint32_t cvt_f16x2(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-__device__ inline uint32_t cvt_bf16x2(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-// The bits of `ones` where `mask` is set, and those of `zeros` elsewhere.
-__device__ inline uint32_t lop3_select(uint32_t mask, uint32_t ones, uint32_t zeros) {
-  asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(ones) : "r"(ones), "r"(zeros), "r"(mask));
-  return ones;
-}
-
-}  // namespace nvfp4::ptx
-"""
-
-SOURCES["common/epilogue.cuh"] = r"""
-// From two fp32 sums to one 16-bit output: the factors, SiLU, the product and the rounding.
-#pragma once
-
-#include "common/problem.h"
-#include "ptx/math.cuh"
-
-namespace nvfp4 {
-
-// The part of a Problem that a kernel's epilogue needs.
-struct EpilogueParams {
-  Factor alpha1, alpha2;
-  OutputType output_type;
-};
-
-inline EpilogueParams epilogue_params(const Problem& p) {
-  return {p.alpha1, p.alpha2, p.output_type};
-}
-
-// An output is a gate times an up sum. The gate can be worked out before the up sum exists.
-class Epilogue {
- public:
-  // Reads the factors from device memory, so it must follow griddepcontrol.wait. `sum_scale` undoes
-  // a power of two that the kernel's sums carry.
-  __device__ explicit Epilogue(const EpilogueParams& params, float sum_scale = 1.0f)
-      : bfloat16_(params.output_type == OutputType::kBfloat16) {
-    const float alpha1 = params.alpha1.read() * sum_scale;
-    to_exponent_ = alpha1 * -1.4426950408889634f;  // -log2(e)
-    both_factors_ = alpha1 * (params.alpha2.read() * sum_scale);
-  }
-
-  // Turns each of two gate sums into silu(alpha1 * sum) * alpha2, to a few ulp. A sigmoid through
-  // tanh.approx would be cheaper, but its error is absolute and swamps the negative tail.
-  //
-  // One reciprocal serves both. Exponentials of -|x| keep each denominator in [1, 2], so their
-  // product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
-  __device__ void gate_pair(float& x, float& y) const {
-    const float tx = x * to_exponent_, ty = y * to_exponent_;
-    const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
-    const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
-    const float common = both_factors_ * ptx::rcp_approx((1.0f + ex) * (1.0f + ey));
-    x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
-    y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
-  }
-
-  // Rounds two outputs to nearest, in the output's type.
-  __device__ uint32_t pack(float low, float high) const {
-    return bfloat16_ ? ptx::cvt_bf16x2(low, high) : ptx::cvt_f16x2(low, high);
-  }
-
- private:
-  float to_exponent_, both_factors_;
-  bool bfloat16_;
-};
-
-}  // namespace nvfp4
-"""
-
-SOURCES["common/format.h"] = r"""
-// The geometry of NVFP4 and of its blocked scales.
-#pragma once
-
-#include <cuda_runtime_api.h>
-
-namespace nvfp4 {
-
-// A scale block holds the 4 scales of 64 codes for each of 128 rows: one 32-bit word a row.
-inline constexpr int kScaleBlockRows = 128;
-inline constexpr int kScaleBlockK = 64;
-inline constexpr int kScaleBlockBytes = 512;
-
-// Both kernels load K in stages of 256 codes, which is one 128-byte swizzled row.
-inline constexpr int kStageK = 256;
-inline constexpr int kStageRowBytes = kStageK / 2;
-inline constexpr int kStageScaleBytes = kStageK / kScaleBlockK * kScaleBlockBytes;
-
-// The most dynamic shared memory that a CTA may ask for, on Hopper and Blackwell alike.
-inline constexpr int kSharedCapacityBytes = 227 * 1024;
-
-// Where a row's word lies in its scale block.
-__host__ __device__ constexpr int scale_word_offset(int row) {
-  return row % 32 * 16 + row % kScaleBlockRows / 32 * 4;
-}
-
-// For x >= 1. This form cannot overflow.
-__host__ __device__ constexpr int ceil_div(int x, int y) { return (x - 1) / y + 1; }
-
-}  // namespace nvfp4
-"""
-
-SOURCES["common/tensor_map.h"] = r"""
+SOURCES["core/tensor_map.h"] = r"""
 // Tensor maps for codes, scales and the output, shared by both architectures.
 //
 // Every map has the coordinates (along K or N, along rows, batch) and the tensor's true extents.
@@ -1159,9 +1279,9 @@ SOURCES["common/tensor_map.h"] = r"""
 
 #include <array>
 
-#include "common/error.h"
-#include "common/format.h"
-#include "common/problem.h"
+#include "core/error.h"
+#include "core/pipeline.cuh"
+#include "core/problem.h"
 
 namespace nvfp4 {
 
@@ -1205,7 +1325,7 @@ inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type,
 }
 
 // A box is one stage of `box_rows` rows, swizzled. Stage s starts at x = s * kStageRowBytes.
-inline CUtensorMap codes_map(const Problem& p, const Codes& codes, int rows, int box_rows) {
+inline CUtensorMap codes_map(const Problem& p, const Operand& codes, int rows, int box_rows) {
   return encode_tensor_map(codes.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, {p.k / 2, rows, p.l},
                            {codes.row_stride_bytes, codes.batch_stride_bytes},
                            {kStageRowBytes, box_rows}, CU_TENSOR_MAP_SWIZZLE_128B);
@@ -1215,11 +1335,11 @@ inline CUtensorMap codes_map(const Problem& p, const Codes& codes, int rows, int
 inline constexpr int kStageScaleElements = kStageScaleBytes / 8;
 
 // A box is one stage of `box_blocks` 128-row blocks. Stage s starts at x = s * kStageScaleElements.
-inline CUtensorMap scales_map(const Problem& p, const Scales& scales, int rows, int box_blocks) {
+inline CUtensorMap scales_map(const Problem& p, const Operand& operand, int rows, int box_blocks) {
   const int64_t block_row_bytes = int64_t{p.k / kScaleBlockK} * kScaleBlockBytes;
-  return encode_tensor_map(scales.data, CU_TENSOR_MAP_DATA_TYPE_INT64, 8,
+  return encode_tensor_map(operand.scales, CU_TENSOR_MAP_DATA_TYPE_INT64, 8,
                            {block_row_bytes / 8, ceil_div(rows, kScaleBlockRows), p.l},
-                           {block_row_bytes, scales.batch_stride_bytes},
+                           {block_row_bytes, operand.scales_batch_stride_bytes},
                            {kStageScaleElements, box_blocks}, CU_TENSOR_MAP_SWIZZLE_NONE);
 }
 
@@ -1236,6 +1356,7 @@ inline CUtensorMap output_map(const Problem& p, int box_columns, int box_rows,
 
 SOURCES["ptx/memory.cuh"] = r"""
 // Memory accesses, fences and CTA barriers. A shared address is always a uint32_t.
+// PTX ISA, "Data Movement and Conversion Instructions", "stmatrix", "membar / fence" and "bar".
 #pragma once
 
 #include <cstdint>
@@ -1315,14 +1436,13 @@ SOURCES["sm90/decode.cuh"] = r"""
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "common/format.h"
+#include "core/pipeline.cuh"
 #include "ptx/math.cuh"
 #include "ptx/memory.cuh"
 
 namespace nvfp4::sm90 {
 
 inline constexpr int kStepK = 64;
-inline constexpr int kStepsPerStage = kStageK / kStepK;
 
 // Decoded values are 2^-14 times the true ones, so a sum of products is short by this factor.
 inline constexpr float kSumScale = 0x1p28f;
@@ -1389,8 +1509,7 @@ SOURCES["sm90/tile.cuh"] = r"""
 // The Hopper kernel's tile: its sizes, its shared memory, and where a CTA finds its own.
 #pragma once
 
-#include "common/epilogue.cuh"
-#include "common/tensor_map.h"
+#include "core/tensor_map.h"
 #include "ptx/tma.cuh"
 #include "sm90/decode.cuh"
 
@@ -1408,10 +1527,10 @@ enum class Pairing {
   kShareA,  // Two tiles side by side. Each CTA decodes half of the rows and copies them across.
   kSplitK,  // One tile. Each CTA sums half of K, then finishes half of the rows.
 };
-inline constexpr int kPairCtas = 2;
 
-template <int kRows_, int kColumns_, Pairing kPairing>
+template <class Op_, int kRows_, int kColumns_, Pairing kPairing>
 struct TileConfig {
+  using Op = Op_;
   static constexpr int kRows = kRows_;        // Of A and of C.
   static constexpr int kColumns = kColumns_;  // Of C; rows of B1 and of B2.
   static constexpr bool kSplitsK = kPairing == Pairing::kSplitK;
@@ -1472,12 +1591,13 @@ struct TileConfig {
   static_assert(sizeof(Shared) <= kSharedCapacityBytes);
 };
 
+template <class Op>
 struct Params {
   CUtensorMap a, sfa, b[2], sfb[2], c;
   int pairs_down, pairs_across;  // In one batch of C.
   int stages;                    // For each CTA. A stage past the end of K loads as zeros.
   ptx::CachePolicy cache_policy;
-  EpilogueParams epilogue;
+  typename Op::Epilogue::Params epilogue;
 };
 
 // Where one CTA's share lies.
@@ -1488,7 +1608,7 @@ struct Work {
 
 // Rows vary fastest, so that CTAs which run together read the same weights.
 template <class Tile>
-__device__ Work find_work(const Params& params) {
+__device__ Work find_work(const Params<typename Tile::Op>& params) {
   const unsigned pair = blockIdx.x / kPairCtas, strip = pair / params.pairs_down;
   Work work{};
   work.rank = blockIdx.x % kPairCtas;
@@ -1512,7 +1632,7 @@ SOURCES["sm90/feed.cuh"] = r"""
 // The two roles that keep Hopper's consumers fed: the decoder of A, and the couriers.
 #pragma once
 
-#include "common/ring.cuh"
+#include "core/pipeline.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/mbarrier.cuh"
 #include "ptx/tma.cuh"
@@ -1524,8 +1644,8 @@ using ptx::shared_address;
 
 // Starts loading the CTA's stage `index`. A goes first, since it has further to go.
 template <class Tile>
-__device__ void load_stage(const Params& params, typename Tile::Shared& shared, const Work& work,
-                           unsigned index) {
+__device__ void load_stage(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                           const Work& work, unsigned index) {
   const unsigned place = index % Tile::kStages, k = work.first_stage + index;
   const auto load = [&](void* codes, const CUtensorMap& codes_map, void* scales,
                         const CUtensorMap& scales_map, unsigned row, uint32_t loaded) {
@@ -1556,8 +1676,8 @@ __device__ uint32_t own_rows(typename Tile::Shared& shared, const Work& work, in
 // Each register that a lane decodes is its part of an 8x8 matrix. So stmatrix lays A out in the
 // very order of K in which a consumer's registers hold the weights.
 template <class Tile>
-__device__ void run_decoder(const Params& params, typename Tile::Shared& shared, const Work& work,
-                            int warp) {
+__device__ void run_decoder(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                            const Work& work, int warp) {
   constexpr int kGroups = Tile::kDecodedRows / kWarpgroupWarps / 8;
   const int lane = threadIdx.x % 32, first_row = warp * kGroups * 8;
   // Where K is split, the rows that this CTA will finish go first.
@@ -1595,8 +1715,8 @@ __device__ void run_decoder(const Params& params, typename Tile::Shared& shared,
 // One thread for each slot does what would stall the decoder: the proxy fence, the copy to the
 // peer, and TMA.
 template <class Tile>
-__device__ void run_courier(const Params& params, typename Tile::Shared& shared, const Work& work,
-                            int step) {
+__device__ void run_courier(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                            const Work& work, int step) {
   // Step 2 is the last to read packed data. Once its slot has been written anew, consumers and
   // decoder have all left the stage before. So that slot's courier does the reloading.
   const bool reloads = step == 2;
@@ -1659,7 +1779,8 @@ inline constexpr int kFirstTurnBarrier = 8;
 template <class Tile>
 class PanelOutput {
  public:
-  __device__ PanelOutput(const Params& params, typename Tile::Shared& shared, int panel)
+  __device__ PanelOutput(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                         int panel)
       : panel_(panel),
         scratch_(find_scratch(params, shared, panel)),
         arrived_(ptx::shared_address(&shared.peer_sums_arrived[panel])) {}
@@ -1687,12 +1808,12 @@ class PanelOutput {
   }
 
   // Finishes the outputs, transposes them into rows of C with a 64-byte swizzle, and starts TMA.
-  __device__ void store(const PanelSums<Tile>& sums, const Epilogue& epilogue, const Params& params,
-                        const Work& work) const {
+  __device__ void store(const PanelSums<Tile>& sums, const typename Tile::Op::Epilogue& epilogue,
+                        const Params<typename Tile::Op>& params, const Work& work) const {
     const auto two_outputs = [&](const float* s) {
       float first = s[0], second = s[1];
-      epilogue.gate_pair(first, second);
-      return epilogue.pack(first * s[2], second * s[3]);
+      epilogue.early(first, second);
+      return epilogue.pack(epilogue.combine(first, s[2]), epilogue.combine(second, s[3]));
     };
     const int warp = thread() / 32, row = thread() % 16;
     const int column = (warp ^ row / 2 % 4) * 8;
@@ -1724,8 +1845,8 @@ class PanelOutput {
 
   // When any consumer finishes, the others may still be reading the last stage, but no earlier
   // one. So the panels spread their scratch space over the rest of the ring.
-  __device__ static Scratch& find_scratch(const Params& params, typename Tile::Shared& shared,
-                                          unsigned panel) {
+  __device__ static Scratch& find_scratch(const Params<typename Tile::Op>& params,
+                                          typename Tile::Shared& shared, unsigned panel) {
     auto& stage = shared.stages[(params.stages + panel % kFreeStages) % Tile::kStages];
     return reinterpret_cast<Scratch*>(&stage)[panel / kFreeStages];
   }
@@ -1825,8 +1946,9 @@ class SlotReleaser {
 // The main loop. While the tensor cores work on one panel's step, the next one is decoded and the
 // one after that is read.
 template <class Tile>
-__device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach], const Params& params,
-                         typename Tile::Shared& shared, const Work& work, int consumer) {
+__device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach],
+                         const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                         const Work& work, int consumer) {
   constexpr int kLastStep = kStepsPerStage - 1;
   const uint64_t first_slot = ptx::wgmma_descriptor(shared_address(shared.slots));
   const SlotReleaser<Tile> slots(shared, work);
@@ -1878,9 +2000,9 @@ __device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach], const Param
 }
 
 template <class Tile>
-__device__ void run_consumer(const Params& params, typename Tile::Shared& shared, const Work& work,
-                             int consumer) {
-  const Epilogue epilogue(params.epilogue, kSumScale);
+__device__ void run_consumer(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                             const Work& work, int consumer) {
+  const typename Tile::Op::Epilogue epilogue(params.epilogue, kSumScale);
   const auto output = [&](int p) {
     return PanelOutput<Tile>(params, shared, consumer * Tile::kPanelsEach + p);
   };
@@ -1916,7 +2038,8 @@ __device__ void init_barriers(uint64_t (&barriers)[kCount], int arrivals) {
 
 // Three warps share the set-up, so that little stands before the first load.
 template <class Tile>
-__device__ void set_up(const Params& params, typename Tile::Shared& shared, int warp) {
+__device__ void set_up(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                       int warp) {
   if (warp == 0) {
     init_barriers(shared.a_loaded, 1);
     init_barriers(shared.b_loaded, 1);
@@ -1939,7 +2062,7 @@ __device__ void set_up(const Params& params, typename Tile::Shared& shared, int 
 
 template <class Tile>
 __global__ void __launch_bounds__(Tile::kThreads, 1)
-    dual_gemm_kernel(const __grid_constant__ Params params) {
+    dual_gemm_kernel(const __grid_constant__ Params<typename Tile::Op> params) {
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   auto& shared = *reinterpret_cast<typename Tile::Shared*>(shared_bytes);
   const int warp = ptx::warp_index(), warpgroup = warp / kWarpgroupWarps;
@@ -1974,7 +2097,7 @@ SOURCES["sm90/configs.cuh"] = r"""
 
 #include <algorithm>
 
-#include "common/config.h"
+#include "core/config.h"
 #include "sm90/kernel.cuh"
 
 namespace nvfp4::sm90 {
@@ -1995,25 +2118,30 @@ int count_stages(const Problem& p) {
 }
 
 template <class Tile>
-Plan plan_tiles(const Problem& p, int sms) {
-  const auto weights = [&](const Codes& b) { return codes_map(p, b, p.n, Tile::kColumns); };
-  const auto scales = [&](const Scales& sfb) {
-    return scales_map(p, sfb, p.n, Tile::kWeightScaleBlocks);
+bool supports(const Problem& p, const Gpu&) {
+  return count_pairs<Tile>(p) * kPairCtas <= INT32_MAX;
+}
+
+template <class Tile>
+Plan plan_tiles(const Problem& p, const Gpu& gpu) {
+  const auto weights = [&](const Operand& b) { return codes_map(p, b, p.n, Tile::kColumns); };
+  const auto scales = [&](const Operand& b) {
+    return scales_map(p, b, p.n, Tile::kWeightScaleBlocks);
   };
   // In one wave, all who need a byte read it at about the same time, so L2 need not keep it. On an
   // H200, sparing the rest of L2 lets the next launch start up to 0.4 us sooner.
-  const bool one_wave = count_waves<Tile>(p, sms) == 1;
-  const Params params{
+  const bool one_wave = count_waves<Tile>(p, gpu.sms) == 1;
+  const Params<typename Tile::Op> params{
       codes_map(p, p.a, p.m, Tile::kDecodedRows),
-      scales_map(p, p.sfa, p.m, 1),
+      scales_map(p, p.a, p.m, 1),
       {weights(p.b1), weights(p.b2)},
-      {scales(p.sfb1), scales(p.sfb2)},
+      {scales(p.b1), scales(p.b2)},
       output_map(p, kPanelColumns, Tile::kOutputRows, CU_TENSOR_MAP_SWIZZLE_64B),
       ceil_div(p.m, Tile::kRows),
       ceil_div(p.n, Tile::kPairColumns),
       count_stages<Tile>(p),
       one_wave ? ptx::CachePolicy::kEvictFirst : ptx::CachePolicy::kEvictNormal,
-      epilogue_params(p),
+      Tile::Op::Epilogue::params(p),
   };
   return make_plan(dual_gemm_kernel<Tile>, params, count_pairs<Tile>(p) * kPairCtas, kPairCtas,
                    Tile::kThreads, sizeof(typename Tile::Shared));
@@ -2022,52 +2150,46 @@ Plan plan_tiles(const Problem& p, int sms) {
 // Waves, times a CTA's fixed cost plus its steps. A step takes the tensor cores' time, unless the
 // rows that it decodes crowd them out. The constants are a fit to cycle counts on an H200.
 template <class Tile>
-double estimate_cycles(const Problem& p, int sms) {
+double estimate_us(const Problem& p, const Gpu& gpu) {
   constexpr double kTensor = 2 * Tile::kRows * Tile::kPanels;
   constexpr double kCrowded = 150 + 0.55 * kTensor + Tile::kDecodedRows + 2 * Tile::kColumns;
   constexpr double kFixed = 4000 + kTensor * (Tile::kSplitsK ? 4 : 2.5);
   const double steps = count_stages<Tile>(p) * kStepsPerStage;
-  return count_waves<Tile>(p, sms) * (kFixed + steps * std::max(kTensor, kCrowded));
-}
-
-template <int kRows, int kColumns, Pairing kPairing>
-constexpr Config config(std::string_view name) {
-  using Tile = TileConfig<kRows, kColumns, kPairing>;
-  return {name, plan_tiles<Tile>, estimate_cycles<Tile>};
+  return count_waves<Tile>(p, gpu.sms) * (kFixed + steps * std::max(kTensor, kCrowded)) / 1800;
 }
 
 // Named for one CTA's rows x columns of C, with "/2" where the pair splits K.
-constexpr Config kConfigs[] = {
-    config<128, 128, Pairing::kShareA>("128x128"),   config<128, 96, Pairing::kShareA>("128x96"),
-    config<128, 64, Pairing::kShareA>("128x64"),     config<64, 128, Pairing::kShareA>("64x128"),
-    config<128, 128, Pairing::kSplitK>("128x128/2"), config<128, 96, Pairing::kSplitK>("128x96/2"),
-    config<128, 64, Pairing::kSplitK>("128x64/2"),   config<64, 64, Pairing::kSplitK>("64x64/2"),
-    config<32, 64, Pairing::kSplitK>("32x64/2"),
-};
+template <class Op, int kRows, int kColumns, Pairing kPairing>
+Config<Problem> config(std::string_view name) {
+  using Tile = TileConfig<Op, kRows, kColumns, kPairing>;
+  return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
+}
 
 }  // namespace nvfp4::sm90
 """
 
-SOURCES["sm90/table.h"] = r"""
-// The config for each listed shape on Hopper. `nvfp4-dual-gemm tune` rewrites this file.
+SOURCES["contest/sm100_table.h"] = r"""
+// The config for each listed shape on Blackwell. `nvfp4-dual-gemm tune` rewrites this file.
+// Untimed.
 #pragma once
 
-#include "common/config.h"
+#include "core/config.h"
 
-namespace nvfp4::sm90 {
+namespace nvfp4::sm100 {
 
 constexpr Choice kTable[] = {
-    {256, 4096, 7168, "128x128/2"},  // Timed on NVIDIA H200.
-    {512, 4096, 7168, "128x128"},    // Timed on NVIDIA H200.
-    {256, 3072, 4096, "128x96/2"},   // Timed on NVIDIA H200.
-    {512, 3072, 7168, "128x96"},     // Timed on NVIDIA H200.
+    {256, 4096, 7168, "256x64"},
+    {512, 4096, 7168, "256x128"},
+    {256, 3072, 4096, "256x64"},
+    {512, 3072, 7168, "256x128"},
 };
 
-}  // namespace nvfp4::sm90
+}  // namespace nvfp4::sm100
 """
 
 SOURCES["ptx/tcgen05.cuh"] = r"""
 // Blackwell's tensor cores and tensor memory (TMEM), always for a pair of CTAs (cta_group::2).
+// PTX ISA, "TensorCore 5th Generation Family Instructions".
 //
 // TMEM is 128 lanes by 512 columns of 32-bit cells in each CTA. An address is lane << 16 | column.
 #pragma once
@@ -2178,60 +2300,9 @@ __device__ inline void tcgen05_fence_after_thread_sync() {
 }  // namespace nvfp4::ptx
 """
 
-SOURCES["ptx/tcgen05_descriptors.cuh"] = r"""
-// The descriptors that tcgen05 instructions take (PTX ISA, tcgen05, "Matrix Descriptors").
-#pragma once
-
-#include <cstdint>
-
-namespace nvfp4::ptx {
-
-// A K-major matrix in shared memory, in groups of 8 dense rows.
-class MatrixDescriptor {
- public:
-  // Rows of 128 bytes, as TMA's 128-byte swizzle leaves them at a multiple of 1024.
-  __device__ static MatrixDescriptor swizzled_rows(uint32_t address) {
-    return {address, /*row_bytes=*/128, /*swizzle=*/2};
-  }
-
-  // Rows of 16 bytes with no swizzle, which is what a block of scales is.
-  __device__ static MatrixDescriptor plain_rows(uint32_t address) {
-    return {address, /*row_bytes=*/16, /*swizzle=*/0};
-  }
-
-  // The descriptor of what starts `bytes` further on. The swizzle acts on final addresses, so this
-  // also steps along K inside a swizzled row.
-  __device__ uint64_t at(uint32_t bytes) const {
-    return uint64_t{layout_} << 32 | (start_ + bytes / kUnitBytes);
-  }
-
- private:
-  static constexpr uint32_t kUnitBytes = 16;
-  // A shared address holds its CTA's rank above these bits. A pair reads the same offset in both.
-  static constexpr uint32_t kOffsetMask = (1 << 18) - 1;
-  static constexpr uint32_t kVersion = 1;
-
-  __device__ MatrixDescriptor(uint32_t address, uint32_t row_bytes, uint32_t swizzle)
-      : start_((address & kOffsetMask) / kUnitBytes),
-        layout_(8 * row_bytes / kUnitBytes | kVersion << (46 - 32) | swizzle << (61 - 32)) {}
-
-  uint32_t start_;   // Bits 0-31. The leading-dimension offset is unused in both layouts.
-  uint32_t layout_;  // Bits 32-63, beginning with the distance between groups of rows.
-};
-
-// The instruction descriptor of an m x n x 64 NVFP4 MMA, where m and n are the pair's totals. The
-// fields left zero mean dense, K-major, not negated, and E4M3 scales from byte 0 of their cells.
-__host__ __device__ constexpr uint32_t nvfp4_instruction_descriptor(uint32_t m, uint32_t n) {
-  constexpr uint32_t kE2M1 = 1;
-  const uint32_t a_type = kE2M1 << 7, b_type = kE2M1 << 10;
-  return a_type | b_type | n / 8 << 17 | m / 128 << 27;
-}
-
-}  // namespace nvfp4::ptx
-"""
-
 SOURCES["ptx/tcgen05_pair.cuh"] = r"""
 // The loads and barrier operations through which the two CTAs of a tcgen05 pair work as one.
+// PTX ISA, "cp.async.bulk.tensor" (.cta_group), "cp.async.bulk.prefetch.tensor" and "mbarrier".
 #pragma once
 
 #include <cuda.h>
@@ -2297,24 +2368,44 @@ __device__ inline void mbarrier_wait_cluster(uint32_t barrier, uint32_t parity) 
 }  // namespace nvfp4::ptx
 """
 
-SOURCES["sm100/layout.cuh"] = r"""
+SOURCES["core/divisor.cuh"] = r"""
+// Division of numbers below 2^31 as a multiplication and a shift (Granlund and Montgomery, 1994).
+#pragma once
+
+#include <cstdint>
+
+namespace nvfp4 {
+
+struct Divisor {
+  uint32_t value, multiplier, shift = 31;
+
+  explicit Divisor(uint32_t divisor) : value(divisor) {
+    while (uint64_t{1} << (shift - 31) < divisor) ++shift;
+    multiplier = ((uint64_t{1} << shift) + divisor - 1) / divisor;
+  }
+
+  __device__ uint32_t quotient(uint32_t x) const { return uint64_t{x} * multiplier >> shift; }
+};
+
+}  // namespace nvfp4
+"""
+
+SOURCES["sm100/tile.cuh"] = r"""
 // The tile of a CTA pair, and what it occupies in shared and tensor memory.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
-#include "common/format.h"
+#include "core/pipeline.cuh"
 #include "ptx/tcgen05.cuh"
 
 namespace nvfp4::sm100 {
 
-inline constexpr int kPairCtas = 2;
 inline constexpr int kCtaRows = ptx::kTmemLanes;
 inline constexpr int kTileRows = kPairCtas * kCtaRows;
 
 // One MMA covers one block of scales, which takes a TMEM column for each 32 rows.
-inline constexpr int kMmasPerStage = kStageK / kScaleBlockK;
 inline constexpr int kRowsPerScaleColumn = 32;
 inline constexpr int kScaleBlockColumns = kScaleBlockRows / kRowsPerScaleColumn;
 
@@ -2324,14 +2415,16 @@ inline constexpr int kFirstEpilogueWarp = 2;
 inline constexpr int kEpilogueWarps = 8;
 inline constexpr int kThreads = 32 * (kFirstEpilogueWarp + kEpilogueWarps);
 
-// A pair computes kTileRows x kWidth_ outputs.
-template <int kWidth_>
-struct Layout {
-  static constexpr int kWidth = kWidth_;
-  static_assert(kWidth == 64 || kWidth == 128, "a tile's scales must be a block or half of one");
+// A pair computes kTileRows x kColumns_ outputs.
+template <class Op_, int kColumns_>
+struct TileConfig {
+  using Op = Op_;
+  static constexpr int kColumns = kColumns_;
+  static_assert(kColumns == 64 || kColumns == 128,
+                "a tile's scales must be a block or half of one");
 
   // Each CTA holds its own rows of A and half the rows of B1 and B2, but the scales of all of them.
-  static constexpr int kCtaWeightRows = kWidth / kPairCtas;
+  static constexpr int kCtaWeightRows = kColumns / kPairCtas;
 
   struct Stage {
     alignas(1024) uint8_t a[kCtaRows * kStageRowBytes];
@@ -2345,9 +2438,9 @@ struct Layout {
   // TMEM: | gate sums | up sums | stage 0: sfa, sfb1, sfb2 | stage 1 ... |. With scale columns of
   // its own for each stage, no copy can overwrite what an earlier MMA is still reading.
   static constexpr int kGateColumn = 0;
-  static constexpr int kUpColumn = kWidth;
-  static constexpr int kScalesColumn = 2 * kWidth;
-  static constexpr int kOperandScaleColumns = kMmasPerStage * kScaleBlockColumns;
+  static constexpr int kUpColumn = kColumns;
+  static constexpr int kScalesColumn = 2 * kColumns;
+  static constexpr int kOperandScaleColumns = kStepsPerStage * kScaleBlockColumns;
   static constexpr int kStageScaleColumns = 3 * kOperandScaleColumns;
 
   static constexpr int kBarrierBytes = 1024;
@@ -2365,12 +2458,12 @@ struct Layout {
 
   // Published B200 rates: one product's MMAs for a stage, and SiLU on a CTA's outputs at three
   // special-function operations for two outputs and 16 operations a cycle.
-  static constexpr int kProductCycles = kWidth == 64 ? 174 : 256;
-  static constexpr int kSiluCycles = kCtaRows * kWidth * 3 / 2 / 16;
+  static constexpr int kProductCycles = kColumns == 64 ? 174 : 256;
+  static constexpr int kSiluCycles = kCtaRows * kColumns * 3 / 2 / 16;
 
-  // The gate product finishes this many K steps early: enough for the up product's remaining MMAs
+  // The gate product finishes this many stages early: enough for the up product's remaining MMAs
   // to cover the SiLU, if the ring can hold them.
-  static constexpr int kGateLeadSteps = std::min(kStages, ceil_div(kSiluCycles, kProductCycles));
+  static constexpr int kGateLeadStages = std::min(kStages, ceil_div(kSiluCycles, kProductCycles));
 };
 
 }  // namespace nvfp4::sm100
@@ -2382,27 +2475,15 @@ SOURCES["sm100/schedule.cuh"] = r"""
 
 #include <cstdint>
 
-#include "common/error.h"
-#include "common/problem.h"
-#include "common/ring.cuh"
-#include "sm100/layout.cuh"
+#include "core/divisor.cuh"
+#include "core/pipeline.cuh"
+#include "core/problem.h"
+#include "sm100/tile.cuh"
 
 namespace nvfp4::sm100 {
 
-// Division of numbers below 2^31 as a multiplication and a shift (Granlund and Montgomery, 1994).
-struct Divisor {
-  uint32_t value, multiplier, shift = 31;
-
-  explicit Divisor(uint32_t divisor) : value(divisor) {
-    while (uint64_t{1} << (shift - 31) < divisor) ++shift;
-    multiplier = ((uint64_t{1} << shift) + divisor - 1) / divisor;
-  }
-
-  __device__ uint32_t quotient(uint32_t x) const { return uint64_t{x} * multiplier >> shift; }
-};
-
 // Where a tile starts in c.
-struct Tile {
+struct Place {
   uint32_t row, column, batch;
 };
 
@@ -2420,66 +2501,420 @@ struct TileOrder {
 
   static TileOrder of(const Problem& p, int width) {
     const int64_t tiles = count_tiles(p, width);
-    require(tiles <= INT32_MAX, "c must have fewer than 2^31 tiles, but has ", tiles);
     const Divisor down(ceil_div(p.m, kTileRows)), across(ceil_div(p.n, width));
     const bool rows_first = p.m <= 2 * int64_t{p.n};
     return {uint32_t(tiles), uint32_t(width), rows_first, rows_first ? down : across,
             rows_first ? across : down};
   }
 
-  __device__ Tile locate(uint32_t index) const {
+  __device__ Place locate(uint32_t index) const {
     const uint32_t sweep = inner.quotient(index), batch = outer.quotient(sweep);
     const uint32_t i = index - sweep * inner.value, j = sweep - batch * outer.value;
     return {(rows_first ? i : j) * kTileRows, (rows_first ? j : i) * width, batch};
   }
 
-  __device__ Tile first() const { return locate(blockIdx.x / kPairCtas); }
+  __device__ Place first() const { return locate(blockIdx.x / kPairCtas); }
 
-  // Calls visit(tile, round) for each of this pair's tiles. The caller brings first(), which it can
-  // work out while it waits for something else.
+  // Calls visit(place, round) for each of this pair's tiles. The caller brings first(), which it
+  // can work out while it waits for something else.
   template <class Visit>
-  __device__ void for_each(Tile tile, Visit visit) const {
+  __device__ void for_each(Place place, Visit visit) const {
     for (uint32_t round = 0, index = blockIdx.x / kPairCtas;; ++round) {
-      visit(tile, round);
+      visit(place, round);
       index += gridDim.x / kPairCtas;
       if (index >= tiles) break;
-      tile = locate(index);
+      place = locate(index);
     }
   }
 };
 
-// The products that one visit to a K step serves.
+// The products that one visit to a stage serves.
 template <bool kGate_, bool kUp_>
 struct Products {
   static constexpr bool kGate = kGate_, kUp = kUp_;
 };
 
-// Calls visit(products, step, slot) along one tile's K: both products together, except that the
-// last steps are walked twice, first for the gate and then for the up product. Loads follow this
+// Calls visit(products, k, at) along one tile's K: both products together, except that the
+// last stages are walked twice, first for the gate and then for the up product. Loads follow this
 // order too. Loading is the bottleneck, so the gate can finish early only if its operands do.
-template <class L, class Visit>
-__device__ void walk_k(int steps, RingCursor<L::kStages>& ring, Visit visit) {
-  const int split = max(steps - L::kGateLeadSteps, 0);
+template <class Tile, class Visit>
+__device__ void walk_k(int stages, RingCursor<Tile::kStages>& ring, Visit visit) {
+  const int split = max(stages - Tile::kGateLeadStages, 0);
 #pragma unroll 1
-  for (int step = 0; step < split; ++step, ring.advance()) {
-    visit(Products<true, true>{}, step, ring);
+  for (int k = 0; k < split; ++k, ring.advance()) {
+    visit(Products<true, true>{}, k, ring);
   }
-  RingCursor<L::kStages> ahead = ring;
+  RingCursor<Tile::kStages> ahead = ring;
 #pragma unroll 1
-  for (int step = split; step < steps; ++step, ahead.advance()) {
-    visit(Products<true, false>{}, step, ahead);
+  for (int k = split; k < stages; ++k, ahead.advance()) {
+    visit(Products<true, false>{}, k, ahead);
   }
 #pragma unroll 1
-  for (int step = split; step < steps; ++step, ring.advance()) {
-    visit(Products<false, true>{}, step, ring);
+  for (int k = split; k < stages; ++k, ring.advance()) {
+    visit(Products<false, true>{}, k, ring);
   }
 }
 
 }  // namespace nvfp4::sm100
 """
 
+SOURCES["sm100/params.cuh"] = r"""
+// What every role of the Blackwell kernel is given.
+#pragma once
+
+#include "core/tensor_map.h"
+#include "ptx/cluster.cuh"
+#include "ptx/mbarrier.cuh"
+#include "ptx/memory.cuh"
+#include "ptx/tcgen05_pair.cuh"
+#include "sm100/schedule.cuh"
+
+namespace nvfp4::sm100 {
+
+using ptx::shared_address;
+
+template <class Tile>
+struct Params {
+  CUtensorMap a, b1, b2, sfa, sfb1, sfb2;
+  TileOrder order;
+  int stages;  // Along K. The last is padded with zeros.
+  ptx::CachePolicy weight_policy;
+  uint16_t* c;
+  int m, n;
+  bool rows_start_sectors;  // Every row of c starts at a multiple of 32 bytes.
+  typename Tile::Op::Epilogue::Params epilogue;
+};
+
+inline constexpr int kLeader = 0;
+inline constexpr auto kActivationPolicy = ptx::CachePolicy::kEvictNormal;
+
+__device__ inline void wait(uint64_t& barrier, uint32_t parity) {
+  ptx::mbarrier_wait_cluster(shared_address(&barrier), parity);
+}
+
+}  // namespace nvfp4::sm100
+"""
+
+SOURCES["sm100/feed.cuh"] = r"""
+// The loader: fills a CTA's stages with TMA.
+#pragma once
+
+#include "sm100/params.cuh"
+
+namespace nvfp4::sm100 {
+
+// The boxes that one CTA loads for a stage of a place.
+template <class Tile>
+struct Boxes {
+  ptx::Box a, b, sfa, sfb;
+
+  __device__ Boxes(Place place, int k, int rank) {
+    const uint32_t codes = k * kStageRowBytes, scales = k * kStageScaleElements;
+    a = {codes, place.row + rank * kCtaRows, place.batch};
+    b = {codes, place.column + rank * Tile::kCtaWeightRows, place.batch};
+    sfa = {scales, a.y / kScaleBlockRows, place.batch};
+    sfb = {scales, place.column / kScaleBlockRows, place.batch};
+  }
+};
+
+// Each CTA fetches the scales of one weight matrix for both.
+template <class Tile>
+__device__ const CUtensorMap& weight_scales(const Params<Tile>& p, int rank) {
+  return rank == kLeader ? p.sfb1 : p.sfb2;
+}
+
+template <class Tile>
+__device__ void prefetch_maps(const Params<Tile>& p, int rank) {
+  for (const CUtensorMap* map : {&p.b1, &p.b2, &p.a, &weight_scales(p, rank), &p.sfa}) {
+    ptx::prefetch_tensormap(*map);
+  }
+}
+
+// Requests this CTA's share of a stage. Weights go first because they come from further away: other
+// pairs bring A into L2.
+template <class Tile, class Products>
+__device__ void load_stage(const Params<Tile>& p, typename Tile::Shared& shared, int index,
+                           const Boxes<Tile>& box, int rank) {
+  using ptx::tma_load_pair, ptx::tma_multicast_pair;
+  constexpr bool kGate = Products::kGate, kUp = Products::kUp;
+  const auto& stage = shared.stages[index];
+  const uint32_t gate_loaded = shared_address(&shared.gate_loaded[index]);
+  const uint32_t up_loaded = shared_address(&shared.up_loaded[index]);
+  const uint32_t gate = ptx::mapa(gate_loaded, kLeader), up = ptx::mapa(up_loaded, kLeader);
+
+  if (kGate) tma_load_pair(shared_address(stage.b1), p.b1, box.b, gate, p.weight_policy);
+  if (kUp) tma_load_pair(shared_address(stage.b2), p.b2, box.b, up, p.weight_policy);
+  if (kGate) tma_load_pair(shared_address(stage.a), p.a, box.a, gate, kActivationPolicy);
+  if (kGate && rank == kLeader) {
+    tma_multicast_pair(shared_address(stage.sfb1), p.sfb1, box.sfb, gate, p.weight_policy);
+  }
+  if (kUp && rank != kLeader) {
+    tma_multicast_pair(shared_address(stage.sfb2), p.sfb2, box.sfb, up, p.weight_policy);
+  }
+  if (kGate) tma_load_pair(shared_address(stage.sfa), p.sfa, box.sfa, gate, kActivationPolicy);
+
+  // Bytes may land before they are announced: the phase stays open until this arrival.
+  if (rank == kLeader) {
+    if (kGate) ptx::mbarrier_arrive_expect_tx(gate_loaded, kPairCtas * Tile::kGateBytes);
+    if (kUp) ptx::mbarrier_arrive_expect_tx(up_loaded, kPairCtas * Tile::kUpBytes);
+  }
+}
+
+template <class Tile>
+__device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared, int rank) {
+  // All this is done while the barriers are being set up.
+  const Place first = p.order.first();
+  ptx::griddepcontrol_wait();
+  if (ptx::elect_sync()) {
+    const Boxes<Tile> box(first, 0, rank);
+    ptx::tma_prefetch_l2(weight_scales(p, rank), box.sfb, p.weight_policy);
+    ptx::tma_prefetch_l2(p.sfa, box.sfa, kActivationPolicy);
+  }
+  __syncwarp();
+  ptx::cluster_wait();
+
+  RingCursor<Tile::kStages> ring;
+  p.order.for_each(first, [&](Place place, uint32_t round) {
+    const int fresh_stages = round == 0 ? Tile::kStages : 0;
+    walk_k<Tile>(p.stages, ring, [&](auto products, int k, auto at) {
+      using P = decltype(products);
+      if (P::kGate && k >= fresh_stages) wait(shared.stage_free[at.stage], at.phase ^ 1);
+      if (ptx::elect_sync()) load_stage<Tile, P>(p, shared, at.stage, {place, k, rank}, rank);
+    });
+  });
+
+  // A CTA must not exit while a commit is on its way to one of its barriers.
+#pragma unroll 1
+  for (int i = 0; i < Tile::kStages; ++i, ring.advance()) {
+    wait(shared.stage_free[ring.stage], ring.phase ^ 1);
+  }
+}
+
+}  // namespace nvfp4::sm100
+"""
+
+SOURCES["ptx/tcgen05_descriptors.cuh"] = r"""
+// The descriptors that tcgen05 instructions take (PTX ISA, tcgen05, "Matrix Descriptors").
+#pragma once
+
+#include <cstdint>
+
+namespace nvfp4::ptx {
+
+// A K-major matrix in shared memory, in groups of 8 dense rows.
+class MatrixDescriptor {
+ public:
+  // Rows of 128 bytes, as TMA's 128-byte swizzle leaves them at a multiple of 1024.
+  __device__ static MatrixDescriptor swizzled_rows(uint32_t address) {
+    return {address, /*row_bytes=*/128, /*swizzle=*/2};
+  }
+
+  // Rows of 16 bytes with no swizzle, which is what a block of scales is.
+  __device__ static MatrixDescriptor plain_rows(uint32_t address) {
+    return {address, /*row_bytes=*/16, /*swizzle=*/0};
+  }
+
+  // The descriptor of what starts `bytes` further on. The swizzle acts on final addresses, so this
+  // also steps along K inside a swizzled row.
+  __device__ uint64_t at(uint32_t bytes) const {
+    return uint64_t{layout_} << 32 | (start_ + bytes / kUnitBytes);
+  }
+
+ private:
+  static constexpr uint32_t kUnitBytes = 16;
+  // A shared address holds its CTA's rank above these bits. A pair reads the same offset in both.
+  static constexpr uint32_t kOffsetMask = (1 << 18) - 1;
+  static constexpr uint32_t kVersion = 1;
+
+  __device__ MatrixDescriptor(uint32_t address, uint32_t row_bytes, uint32_t swizzle)
+      : start_((address & kOffsetMask) / kUnitBytes),
+        layout_(8 * row_bytes / kUnitBytes | kVersion << (46 - 32) | swizzle << (61 - 32)) {}
+
+  uint32_t start_;   // Bits 0-31. The leading-dimension offset is unused in both layouts.
+  uint32_t layout_;  // Bits 32-63, beginning with the distance between groups of rows.
+};
+
+// The instruction descriptor of an m x n x 64 NVFP4 MMA, where m and n are the pair's totals. The
+// fields left zero mean dense, K-major, not negated, and E4M3 scales from byte 0 of their cells.
+__host__ __device__ constexpr uint32_t nvfp4_instruction_descriptor(uint32_t m, uint32_t n) {
+  constexpr uint32_t kE2M1 = 1;
+  const uint32_t a_type = kE2M1 << 7, b_type = kE2M1 << 10;
+  return a_type | b_type | n / 8 << 17 | m / 128 << 27;
+}
+
+}  // namespace nvfp4::ptx
+"""
+
+SOURCES["sm100/multiply.cuh"] = r"""
+// The multiplier: issues a pair's scale copies and MMAs.
+#pragma once
+
+#include "ptx/tcgen05_descriptors.cuh"
+#include "sm100/params.cuh"
+
+namespace nvfp4::sm100 {
+
+// Issues one stage's scale copies and MMAs. Each copy stands just before the first MMA to need it.
+// `sfb_skip` is the number of scale columns that lie before the tile's rows in their block.
+template <class Tile, class Products>
+__device__ void multiply_stage(typename Tile::Shared& shared, int index, uint32_t tmem,
+                               int sfb_skip, bool accumulate) {
+  using ptx::CollectorA, ptx::MatrixDescriptor;
+  constexpr bool kGate = Products::kGate, kUp = Products::kUp;
+  // Where both products run together, the second takes A from the collector, not shared memory.
+  constexpr CollectorA kGateA = kUp ? CollectorA::kFill : CollectorA::kDiscard;
+  constexpr CollectorA kUpA = kGate ? CollectorA::kLastUse : CollectorA::kDiscard;
+  constexpr uint32_t kShape = ptx::nvfp4_instruction_descriptor(kTileRows, Tile::kColumns);
+
+  const auto& first = shared.stages[0];
+  const auto a = MatrixDescriptor::swizzled_rows(shared_address(first.a));
+  const auto b1 = MatrixDescriptor::swizzled_rows(shared_address(first.b1));
+  const auto b2 = MatrixDescriptor::swizzled_rows(shared_address(first.b2));
+  const auto sfa = MatrixDescriptor::plain_rows(shared_address(first.sfa));
+  const auto sfb1 = MatrixDescriptor::plain_rows(shared_address(first.sfb1));
+  const auto sfb2 = MatrixDescriptor::plain_rows(shared_address(first.sfb2));
+  const uint32_t stage_bytes = index * sizeof first;
+  const uint32_t stage_scales = tmem + Tile::kScalesColumn + index * Tile::kStageScaleColumns;
+
+#pragma unroll
+  for (int i = 0; i < kStepsPerStage; ++i) {
+    const uint32_t codes = stage_bytes + i * (kStageRowBytes / kStepsPerStage);
+    const uint32_t scales = stage_bytes + i * kScaleBlockBytes;
+    const uint32_t sfa_tmem = stage_scales + i * kScaleBlockColumns;
+    const uint32_t sfb1_tmem = sfa_tmem + Tile::kOperandScaleColumns;
+    const uint32_t sfb2_tmem = sfb1_tmem + Tile::kOperandScaleColumns;
+    const bool add = accumulate || i > 0;
+
+    if (kGate) ptx::tcgen05_cp_32x128b(sfa_tmem, sfa.at(scales));
+    if (kGate) ptx::tcgen05_cp_32x128b(sfb1_tmem, sfb1.at(scales));
+    if (kUp) ptx::tcgen05_cp_32x128b(sfb2_tmem, sfb2.at(scales));
+    if (kGate) {
+      ptx::tcgen05_mma<kGateA>(tmem + Tile::kGateColumn, a.at(codes), b1.at(codes), kShape,
+                               sfa_tmem, sfb1_tmem + sfb_skip, add);
+    }
+    if (kUp) {
+      ptx::tcgen05_mma<kUpA>(tmem + Tile::kUpColumn, a.at(codes), b2.at(codes), kShape, sfa_tmem,
+                             sfb2_tmem + sfb_skip, add);
+    }
+  }
+}
+
+template <class Tile>
+__device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& shared,
+                               uint32_t tmem) {
+  const auto commit = [](uint64_t& barrier) { ptx::tcgen05_commit(shared_address(&barrier)); };
+  RingCursor<Tile::kStages> ring;
+  p.order.for_each(p.order.first(), [&](Place place, uint32_t round) {
+    const int sfb_skip = place.column % kScaleBlockRows / kRowsPerScaleColumn;
+    wait(shared.sums_free, round % 2);
+    walk_k<Tile>(p.stages, ring, [&](auto products, int k, auto at) {
+      using P = decltype(products);
+      if (P::kGate) wait(shared.gate_loaded[at.stage], at.phase);
+      if (P::kUp) wait(shared.up_loaded[at.stage], at.phase);
+      ptx::tcgen05_fence_after_thread_sync();
+      if (ptx::elect_sync()) {
+        multiply_stage<Tile, P>(shared, at.stage, tmem, sfb_skip, /*accumulate=*/k > 0);
+        if (P::kGate != P::kUp && k == p.stages - 1) {
+          commit(P::kGate ? shared.gate_done : shared.up_done);
+        }
+        if (P::kUp) commit(shared.stage_free[at.stage]);
+      }
+    });
+  });
+}
+
+}  // namespace nvfp4::sm100
+"""
+
+SOURCES["sm100/output.cuh"] = r"""
+// The epilogue warps: from sums in tensor memory to rows of c.
+#pragma once
+
+#include "sm100/params.cuh"
+
+namespace nvfp4::sm100 {
+
+// A thread handles a row's outputs in runs that fill one 32-byte sector of c.
+inline constexpr int kRun = 16;
+
+// Stores as much of a run as lies inside c: `columns_left` is a multiple of 8, and may be negative.
+__device__ inline void store_run(uint16_t* run, const uint32_t (&pairs)[kRun / 2], int columns_left,
+                                 bool is_sector) {
+  if (is_sector) {
+    if (columns_left > 0) ptx::st_global_v8(run, pairs);
+  } else {
+    uint4* halves = reinterpret_cast<uint4*>(run);
+    if (columns_left > 0) halves[0] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+    if (columns_left > kRun / 2) halves[1] = {pairs[4], pairs[5], pairs[6], pairs[7]};
+  }
+}
+
+// A warp can reach only one quarter of TMEM's lanes, so two warps share each 32 rows by columns.
+template <class Tile>
+__device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
+                             int rank, int warp) {
+  constexpr int kWarpColumns = Tile::kColumns / (kEpilogueWarps / 4), kRuns = kWarpColumns / kRun;
+  const int warp_row = warp % 4 * 32, warp_column = (warp - kFirstEpilogueWarp) / 4 * kWarpColumns;
+  const uint32_t sums = tmem + ptx::tmem_offset(warp_row, warp_column);
+  const auto wait_for_sums = [](uint64_t& done, uint32_t parity) {
+    wait(done, parity);
+    __syncwarp();
+    ptx::tcgen05_fence_after_thread_sync();
+  };
+
+  ptx::griddepcontrol_wait();
+  const typename Tile::Op::Epilogue epilogue(p.epilogue);
+  p.order.for_each(p.order.first(), [&](Place place, uint32_t round) {
+    // For the first tile, this tells the leader that this CTA's TMEM has been allocated.
+    ptx::tcgen05_fence_before_thread_sync();
+    __syncwarp();
+    if (ptx::elect_sync()) {
+      ptx::mbarrier_arrive_relaxed_cluster(ptx::mapa(shared_address(&shared.sums_free), kLeader));
+    }
+
+    const int first_row = place.row + rank * kCtaRows + warp_row,
+              row = first_row + threadIdx.x % 32;
+    const int column = place.column + warp_column;
+    const int columns_left = row < p.m ? p.n - column : 0;
+    uint16_t* out = p.c + (int64_t{place.batch} * p.m + row) * p.n + column;
+
+    // Warps below the last row skip the SiLU. Without a branch here ptxas lifts the second wait,
+    // which can suspend the warp, into the middle of it.
+    float gate[kRuns][kRun] = {};
+    wait_for_sums(shared.gate_done, round % 2);
+    if (first_row < p.m) {
+#pragma unroll
+      for (int r = 0; r < kRuns; ++r) {
+        ptx::tcgen05_ld_32x32b(gate[r], sums + Tile::kGateColumn + r * kRun);
+        ptx::tcgen05_wait_ld();
+#pragma unroll
+        for (int i = 0; i < kRun; i += 2) epilogue.early(gate[r][i], gate[r][i + 1]);
+      }
+    }
+
+    wait_for_sums(shared.up_done, round % 2);
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r) {
+      float up[kRun];
+      uint32_t pairs[kRun / 2];
+      ptx::tcgen05_ld_32x32b(up, sums + Tile::kUpColumn + r * kRun);
+      ptx::tcgen05_wait_ld();
+#pragma unroll
+      for (int i = 0; i < kRun; i += 2) {
+        pairs[i / 2] = epilogue.pack(epilogue.combine(gate[r][i], up[i]),
+                                     epilogue.combine(gate[r][i + 1], up[i + 1]));
+      }
+      store_run(out + r * kRun, pairs, columns_left - r * kRun, p.rows_start_sectors);
+      __syncwarp();
+    }
+  });
+}
+
+}  // namespace nvfp4::sm100
+"""
+
 SOURCES["sm100/kernel.cuh"] = r"""
-// The Blackwell kernel. A pair of CTAs computes 256 x kWidth tiles of c with block-scaled
+// The Blackwell kernel. A pair of CTAs computes 256 x kColumns tiles of c with block-scaled
 // tcgen05.mma, and keeps the sums of both products in tensor memory. CTA 0 is the leader.
 //
 //   warp 0     loader      fills this CTA's stages with TMA, 256 of K at a time
@@ -2501,43 +2936,15 @@ SOURCES["sm100/kernel.cuh"] = r"""
 // before the loads that the multiplier waits for.
 #pragma once
 
-#include "common/epilogue.cuh"
-#include "common/tensor_map.h"
-#include "ptx/cluster.cuh"
-#include "ptx/mbarrier.cuh"
-#include "ptx/memory.cuh"
-#include "ptx/tcgen05.cuh"
-#include "ptx/tcgen05_descriptors.cuh"
-#include "ptx/tcgen05_pair.cuh"
-#include "ptx/tma.cuh"
-#include "sm100/layout.cuh"
-#include "sm100/schedule.cuh"
+#include "sm100/feed.cuh"
+#include "sm100/multiply.cuh"
+#include "sm100/output.cuh"
 
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1209
 #error "The Blackwell kernel needs nvcc 12.9 or later"
 #endif
 
 namespace nvfp4::sm100 {
-
-using ptx::shared_address;
-
-struct Params {
-  CUtensorMap a, b1, b2, sfa, sfb1, sfb2;
-  TileOrder order;
-  int steps;  // Stages along K. The last is padded with zeros.
-  ptx::CachePolicy weight_policy;
-  uint16_t* c;
-  int m, n;
-  bool rows_start_sectors;  // Every row of c starts at a multiple of 32 bytes.
-  EpilogueParams epilogue;
-};
-
-inline constexpr int kLeader = 0;
-inline constexpr auto kActivationPolicy = ptx::CachePolicy::kEvictNormal;
-
-__device__ inline void wait(uint64_t& barrier, uint32_t parity) {
-  ptx::mbarrier_wait_cluster(shared_address(&barrier), parity);
-}
 
 template <class Shared>
 __device__ void init_barriers(Shared& shared, int rank) {
@@ -2555,233 +2962,6 @@ __device__ void init_barriers(Shared& shared, int rank) {
   ptx::fence_mbarrier_init();
 }
 
-// The boxes that one CTA loads for a K step of a tile.
-template <class L>
-struct Boxes {
-  ptx::Box a, b, sfa, sfb;
-
-  __device__ Boxes(Tile tile, int step, int rank) {
-    const uint32_t codes = step * kStageRowBytes, scales = step * kStageScaleElements;
-    a = {codes, tile.row + rank * kCtaRows, tile.batch};
-    b = {codes, tile.column + rank * L::kCtaWeightRows, tile.batch};
-    sfa = {scales, a.y / kScaleBlockRows, tile.batch};
-    sfb = {scales, tile.column / kScaleBlockRows, tile.batch};
-  }
-};
-
-// Each CTA fetches the scales of one weight matrix for both.
-__device__ inline const CUtensorMap& weight_scales(const Params& p, int rank) {
-  return rank == kLeader ? p.sfb1 : p.sfb2;
-}
-
-__device__ inline void prefetch_maps(const Params& p, int rank) {
-  for (const CUtensorMap* map : {&p.b1, &p.b2, &p.a, &weight_scales(p, rank), &p.sfa}) {
-    ptx::prefetch_tensormap(*map);
-  }
-}
-
-// Requests this CTA's share of a stage. Weights go first because they come from further away: other
-// pairs bring A into L2.
-template <class L, class Products>
-__device__ void load_stage(const Params& p, typename L::Shared& shared, int index,
-                           const Boxes<L>& box, int rank) {
-  using ptx::tma_load_pair, ptx::tma_multicast_pair;
-  constexpr bool kGate = Products::kGate, kUp = Products::kUp;
-  const auto& stage = shared.stages[index];
-  const uint32_t gate_loaded = shared_address(&shared.gate_loaded[index]);
-  const uint32_t up_loaded = shared_address(&shared.up_loaded[index]);
-  const uint32_t gate = ptx::mapa(gate_loaded, kLeader), up = ptx::mapa(up_loaded, kLeader);
-
-  if (kGate) tma_load_pair(shared_address(stage.b1), p.b1, box.b, gate, p.weight_policy);
-  if (kUp) tma_load_pair(shared_address(stage.b2), p.b2, box.b, up, p.weight_policy);
-  if (kGate) tma_load_pair(shared_address(stage.a), p.a, box.a, gate, kActivationPolicy);
-  if (kGate && rank == kLeader) {
-    tma_multicast_pair(shared_address(stage.sfb1), p.sfb1, box.sfb, gate, p.weight_policy);
-  }
-  if (kUp && rank != kLeader) {
-    tma_multicast_pair(shared_address(stage.sfb2), p.sfb2, box.sfb, up, p.weight_policy);
-  }
-  if (kGate) tma_load_pair(shared_address(stage.sfa), p.sfa, box.sfa, gate, kActivationPolicy);
-
-  // Bytes may land before they are announced: the phase stays open until this arrival.
-  if (rank == kLeader) {
-    if (kGate) ptx::mbarrier_arrive_expect_tx(gate_loaded, kPairCtas * L::kGateBytes);
-    if (kUp) ptx::mbarrier_arrive_expect_tx(up_loaded, kPairCtas * L::kUpBytes);
-  }
-}
-
-template <class L>
-__device__ void run_loader(const Params& p, typename L::Shared& shared, int rank) {
-  // All this is done while the barriers are being set up.
-  const Tile first = p.order.first();
-  ptx::griddepcontrol_wait();
-  if (ptx::elect_sync()) {
-    const Boxes<L> box(first, 0, rank);
-    ptx::tma_prefetch_l2(weight_scales(p, rank), box.sfb, p.weight_policy);
-    ptx::tma_prefetch_l2(p.sfa, box.sfa, kActivationPolicy);
-  }
-  __syncwarp();
-  ptx::cluster_wait();
-
-  RingCursor<L::kStages> ring;
-  p.order.for_each(first, [&](Tile tile, uint32_t round) {
-    const int fresh_stages = round == 0 ? L::kStages : 0;
-    walk_k<L>(p.steps, ring, [&](auto products, int step, auto slot) {
-      using P = decltype(products);
-      if (P::kGate && step >= fresh_stages) wait(shared.stage_free[slot.stage], slot.phase ^ 1);
-      if (ptx::elect_sync()) load_stage<L, P>(p, shared, slot.stage, {tile, step, rank}, rank);
-    });
-  });
-
-  // A CTA must not exit while a commit is on its way to one of its barriers.
-#pragma unroll 1
-  for (int i = 0; i < L::kStages; ++i, ring.advance()) {
-    wait(shared.stage_free[ring.stage], ring.phase ^ 1);
-  }
-}
-
-// Issues one stage's scale copies and MMAs. Each copy stands just before the first MMA to need it.
-// `sfb_skip` is the number of scale columns that lie before the tile's rows in their block.
-template <class L, class Products>
-__device__ void multiply_stage(typename L::Shared& shared, int index, uint32_t tmem, int sfb_skip,
-                               bool accumulate) {
-  using ptx::CollectorA, ptx::MatrixDescriptor;
-  constexpr bool kGate = Products::kGate, kUp = Products::kUp;
-  // Where both products run together, the second takes A from the collector, not shared memory.
-  constexpr CollectorA kGateA = kUp ? CollectorA::kFill : CollectorA::kDiscard;
-  constexpr CollectorA kUpA = kGate ? CollectorA::kLastUse : CollectorA::kDiscard;
-  constexpr uint32_t kShape = ptx::nvfp4_instruction_descriptor(kTileRows, L::kWidth);
-
-  const auto& first = shared.stages[0];
-  const auto a = MatrixDescriptor::swizzled_rows(shared_address(first.a));
-  const auto b1 = MatrixDescriptor::swizzled_rows(shared_address(first.b1));
-  const auto b2 = MatrixDescriptor::swizzled_rows(shared_address(first.b2));
-  const auto sfa = MatrixDescriptor::plain_rows(shared_address(first.sfa));
-  const auto sfb1 = MatrixDescriptor::plain_rows(shared_address(first.sfb1));
-  const auto sfb2 = MatrixDescriptor::plain_rows(shared_address(first.sfb2));
-  const uint32_t stage_bytes = index * sizeof first;
-  const uint32_t stage_scales = tmem + L::kScalesColumn + index * L::kStageScaleColumns;
-
-#pragma unroll
-  for (int i = 0; i < kMmasPerStage; ++i) {
-    const uint32_t codes = stage_bytes + i * (kStageRowBytes / kMmasPerStage);
-    const uint32_t scales = stage_bytes + i * kScaleBlockBytes;
-    const uint32_t sfa_tmem = stage_scales + i * kScaleBlockColumns;
-    const uint32_t sfb1_tmem = sfa_tmem + L::kOperandScaleColumns;
-    const uint32_t sfb2_tmem = sfb1_tmem + L::kOperandScaleColumns;
-    const bool add = accumulate || i > 0;
-
-    if (kGate) ptx::tcgen05_cp_32x128b(sfa_tmem, sfa.at(scales));
-    if (kGate) ptx::tcgen05_cp_32x128b(sfb1_tmem, sfb1.at(scales));
-    if (kUp) ptx::tcgen05_cp_32x128b(sfb2_tmem, sfb2.at(scales));
-    if (kGate) {
-      ptx::tcgen05_mma<kGateA>(tmem + L::kGateColumn, a.at(codes), b1.at(codes), kShape, sfa_tmem,
-                               sfb1_tmem + sfb_skip, add);
-    }
-    if (kUp) {
-      ptx::tcgen05_mma<kUpA>(tmem + L::kUpColumn, a.at(codes), b2.at(codes), kShape, sfa_tmem,
-                             sfb2_tmem + sfb_skip, add);
-    }
-  }
-}
-
-template <class L>
-__device__ void run_multiplier(const Params& p, typename L::Shared& shared, uint32_t tmem) {
-  const auto commit = [](uint64_t& barrier) { ptx::tcgen05_commit(shared_address(&barrier)); };
-  RingCursor<L::kStages> ring;
-  p.order.for_each(p.order.first(), [&](Tile tile, uint32_t round) {
-    const int sfb_skip = tile.column % kScaleBlockRows / kRowsPerScaleColumn;
-    wait(shared.sums_free, round % 2);
-    walk_k<L>(p.steps, ring, [&](auto products, int step, auto slot) {
-      using P = decltype(products);
-      if (P::kGate) wait(shared.gate_loaded[slot.stage], slot.phase);
-      if (P::kUp) wait(shared.up_loaded[slot.stage], slot.phase);
-      ptx::tcgen05_fence_after_thread_sync();
-      if (ptx::elect_sync()) {
-        multiply_stage<L, P>(shared, slot.stage, tmem, sfb_skip, /*accumulate=*/step > 0);
-        if (P::kGate != P::kUp && step == p.steps - 1) {
-          commit(P::kGate ? shared.gate_done : shared.up_done);
-        }
-        if (P::kUp) commit(shared.stage_free[slot.stage]);
-      }
-    });
-  });
-}
-
-// A thread handles a row's outputs in runs that fill one 32-byte sector of c.
-inline constexpr int kRun = 16;
-
-// Stores as much of a run as lies inside c: `columns_left` is a multiple of 8, and may be negative.
-__device__ inline void store_run(uint16_t* run, const uint32_t (&pairs)[kRun / 2], int columns_left,
-                                 bool is_sector) {
-  if (is_sector) {
-    if (columns_left > 0) ptx::st_global_v8(run, pairs);
-  } else {
-    uint4* halves = reinterpret_cast<uint4*>(run);
-    if (columns_left > 0) halves[0] = {pairs[0], pairs[1], pairs[2], pairs[3]};
-    if (columns_left > kRun / 2) halves[1] = {pairs[4], pairs[5], pairs[6], pairs[7]};
-  }
-}
-
-// A warp can reach only one quarter of TMEM's lanes, so two warps share each 32 rows by columns.
-template <class L>
-__device__ void run_epilogue(const Params& p, typename L::Shared& shared, uint32_t tmem, int rank,
-                             int warp) {
-  constexpr int kWarpColumns = L::kWidth / (kEpilogueWarps / 4), kRuns = kWarpColumns / kRun;
-  const int warp_row = warp % 4 * 32, warp_column = (warp - kFirstEpilogueWarp) / 4 * kWarpColumns;
-  const uint32_t sums = tmem + ptx::tmem_offset(warp_row, warp_column);
-  const auto wait_for_sums = [](uint64_t& done, uint32_t parity) {
-    wait(done, parity);
-    __syncwarp();
-    ptx::tcgen05_fence_after_thread_sync();
-  };
-
-  ptx::griddepcontrol_wait();
-  const Epilogue epilogue(p.epilogue);
-  p.order.for_each(p.order.first(), [&](Tile tile, uint32_t round) {
-    // For the first tile, this tells the leader that this CTA's TMEM has been allocated.
-    ptx::tcgen05_fence_before_thread_sync();
-    __syncwarp();
-    if (ptx::elect_sync()) {
-      ptx::mbarrier_arrive_relaxed_cluster(ptx::mapa(shared_address(&shared.sums_free), kLeader));
-    }
-
-    const int first_row = tile.row + rank * kCtaRows + warp_row, row = first_row + threadIdx.x % 32;
-    const int column = tile.column + warp_column;
-    const int columns_left = row < p.m ? p.n - column : 0;
-    uint16_t* out = p.c + (int64_t{tile.batch} * p.m + row) * p.n + column;
-
-    // Warps below the last row skip the SiLU. Without a branch here ptxas lifts the second wait,
-    // which can suspend the warp, into the middle of it.
-    float gate[kRuns][kRun] = {};
-    wait_for_sums(shared.gate_done, round % 2);
-    if (first_row < p.m) {
-#pragma unroll
-      for (int r = 0; r < kRuns; ++r) {
-        ptx::tcgen05_ld_32x32b(gate[r], sums + L::kGateColumn + r * kRun);
-        ptx::tcgen05_wait_ld();
-#pragma unroll
-        for (int i = 0; i < kRun; i += 2) epilogue.gate_pair(gate[r][i], gate[r][i + 1]);
-      }
-    }
-
-    wait_for_sums(shared.up_done, round % 2);
-#pragma unroll
-    for (int r = 0; r < kRuns; ++r) {
-      float up[kRun];
-      uint32_t pairs[kRun / 2];
-      ptx::tcgen05_ld_32x32b(up, sums + L::kUpColumn + r * kRun);
-      ptx::tcgen05_wait_ld();
-#pragma unroll
-      for (int i = 0; i < kRun; i += 2) {
-        pairs[i / 2] = epilogue.pack(gate[r][i] * up[i], gate[r][i + 1] * up[i + 1]);
-      }
-      store_run(out + r * kRun, pairs, columns_left - r * kRun, p.rows_start_sectors);
-      __syncwarp();
-    }
-  });
-}
-
 // Allocates all of TMEM and gives its address to the MMA and epilogue warps. The loader does not
 // take part, so that no load waits for this.
 template <class Shared>
@@ -2797,11 +2977,11 @@ __device__ uint32_t allocate_tmem(Shared& shared, int warp) {
   return __shfl_sync(0xffffffff, shared.tmem, 0);  // The shuffle marks it as uniform.
 }
 
-template <class L>
+template <class Tile>
 __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
-    dual_gemm_kernel(const __grid_constant__ Params p) {
+    dual_gemm_kernel(const __grid_constant__ Params<Tile> p) {
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
-  auto& shared = *reinterpret_cast<typename L::Shared*>(shared_bytes);
+  auto& shared = *reinterpret_cast<typename Tile::Shared*>(shared_bytes);
   const int warp = ptx::warp_index(), rank = ptx::cluster_ctarank();
 
   // Past the wait for this cluster barrier, the other CTA is running and its barriers are ready.
@@ -2812,16 +2992,16 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
 
   uint32_t tmem = 0;
   if (warp == kLoadWarp) {
-    run_loader<L>(p, shared, rank);
+    run_loader<Tile>(p, shared, rank);
   } else {
     ptx::cluster_wait();
     tmem = allocate_tmem(shared, warp);
     // No sooner: the next kernel could take the TMEM and then wait for this one.
     ptx::griddepcontrol_launch_dependents();
     if (warp != kMmaWarp) {
-      run_epilogue<L>(p, shared, tmem, rank, warp);
+      run_epilogue<Tile>(p, shared, tmem, rank, warp);
     } else if (rank == kLeader) {
-      run_multiplier<L>(p, shared, tmem);
+      run_multiplier<Tile>(p, shared, tmem);
     }
   }
 
@@ -2843,7 +3023,7 @@ SOURCES["sm100/configs.cuh"] = r"""
 
 #include <algorithm>
 
-#include "common/config.h"
+#include "core/config.h"
 #include "sm100/kernel.cuh"
 
 namespace nvfp4::sm100 {
@@ -2851,19 +3031,24 @@ namespace nvfp4::sm100 {
 // One CTA fills an SM, so more pairs than this would only queue. These loop instead.
 inline int resident_pairs(int sms) { return std::max(sms / kPairCtas, 1); }
 
-template <class L>
-Plan plan_tiles(const Problem& p, int sms) {
-  const TileOrder order = TileOrder::of(p, L::kWidth);
-  const uint32_t pairs = std::min<uint32_t>(order.tiles, resident_pairs(sms));
+template <class Tile>
+bool supports(const Problem& p, const Gpu&) {
+  return count_tiles(p, Tile::kColumns) <= INT32_MAX;
+}
+
+template <class Tile>
+Plan plan_tiles(const Problem& p, const Gpu& gpu) {
+  const TileOrder order = TileOrder::of(p, Tile::kColumns);
+  const uint32_t pairs = std::min<uint32_t>(order.tiles, resident_pairs(gpu.sms));
   // In a single wave, everything that needs a weight reads it at about the same time.
   const bool one_wave = pairs == order.tiles;
-  const Params params{
+  const Params<Tile> params{
       codes_map(p, p.a, p.m, kCtaRows),
-      codes_map(p, p.b1, p.n, L::kCtaWeightRows),
-      codes_map(p, p.b2, p.n, L::kCtaWeightRows),
-      scales_map(p, p.sfa, p.m, 1),
-      scales_map(p, p.sfb1, p.n, 1),
-      scales_map(p, p.sfb2, p.n, 1),
+      codes_map(p, p.b1, p.n, Tile::kCtaWeightRows),
+      codes_map(p, p.b2, p.n, Tile::kCtaWeightRows),
+      scales_map(p, p.a, p.m, 1),
+      scales_map(p, p.b1, p.n, 1),
+      scales_map(p, p.b2, p.n, 1),
       order,
       ceil_div(p.k, kStageK),
       one_wave ? ptx::CachePolicy::kEvictFirst : ptx::CachePolicy::kEvictNormal,
@@ -2871,113 +3056,90 @@ Plan plan_tiles(const Problem& p, int sms) {
       p.m,
       p.n,
       p.n % kRun == 0 && reinterpret_cast<uintptr_t>(p.c) % (kRun * sizeof(uint16_t)) == 0,
-      epilogue_params(p),
+      Tile::Op::Epilogue::params(p),
   };
-  return make_plan(dual_gemm_kernel<L>, params, kPairCtas * pairs, kPairCtas, kThreads,
-                   sizeof(typename L::Shared));
+  return make_plan(dual_gemm_kernel<Tile>, params, kPairCtas * pairs, kPairCtas, kThreads,
+                   sizeof(typename Tile::Shared));
 }
 
 // A stage takes as long as the slower of its loads and its MMAs, at published B200 rates.
-template <class L>
-double estimate_cycles(const Problem& p, int sms) {
-  constexpr double kFillBytesPerCycle = 58;
+template <class Tile>
+double estimate_us(const Problem& p, const Gpu& gpu) {
+  constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965;
   const double stage =
-      std::max(sizeof(typename L::Stage) / kFillBytesPerCycle, 2.0 * L::kProductCycles);
-  const int64_t waves = (count_tiles(p, L::kWidth) - 1) / resident_pairs(sms) + 1;
-  return waves * (ceil_div(p.k, kStageK) * stage + L::kSiluCycles);
+      std::max(sizeof(typename Tile::Stage) / kFillBytesPerCycle, 2.0 * Tile::kProductCycles);
+  const int64_t waves = (count_tiles(p, Tile::kColumns) - 1) / resident_pairs(gpu.sms) + 1;
+  return waves * (ceil_div(p.k, kStageK) * stage + Tile::kSiluCycles) / kCyclesPerUs;
 }
 
-constexpr Config kConfigs[] = {
-    {"256x64", plan_tiles<Layout<64>>, estimate_cycles<Layout<64>>},
-    {"256x128", plan_tiles<Layout<128>>, estimate_cycles<Layout<128>>},
-};
+template <class Op, int kColumns>
+Config<Problem> config(std::string_view name) {
+  using Tile = TileConfig<Op, kColumns>;
+  return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
+}
 
 }  // namespace nvfp4::sm100
 """
 
-SOURCES["sm100/table.h"] = r"""
-// The config for each listed shape on Blackwell. `nvfp4-dual-gemm tune` rewrites this file.
-// Untimed.
-#pragma once
-
-#include "common/config.h"
-
-namespace nvfp4::sm100 {
-
-constexpr Choice kTable[] = {
-    {256, 4096, 7168, "256x64"},
-    {512, 4096, 7168, "256x128"},
-    {256, 3072, 4096, "256x64"},
-    {512, 3072, 7168, "256x128"},
-};
-
-}  // namespace nvfp4::sm100
-"""
-
-SOURCES["kernels.cu"] = r"""
-// The device half of a build: one architecture's kernels, and the choice among them.
-// It never sees torch: nvcc -std=c++17 -Icsrc -DNVFP4_ARCH=90 -gencode=arch=compute_90a,code=sm_90a
-#include <algorithm>
-#include <iterator>
-
-#include "common/config.h"
-#include "common/zero_fill.cuh"
+SOURCES["contest/kernels.cu"] = r"""
+// The contest's kernel instances. This half of a build never sees torch:
+//   nvcc -std=c++17 -Icsrc -DNVFP4_ARCH=90 -gencode=arch=compute_90a,code=sm_90a
+#include "contest/kernels.h"
+#include "core/dispatch.cuh"
+#include "epilogue/silu.cuh"
 
 #if NVFP4_ARCH == 90
+#include "contest/sm90_table.h"
 #include "sm90/configs.cuh"
-#include "sm90/table.h"
-namespace arch = nvfp4::sm90;
 #elif NVFP4_ARCH == 100
+#include "contest/sm100_table.h"
 #include "sm100/configs.cuh"
-#include "sm100/table.h"
-namespace arch = nvfp4::sm100;
 #else
 #error "Define NVFP4_ARCH as 90 (for sm_90a) or 100 (for sm_100a and sm_103a)"
 #endif
 
 namespace nvfp4 {
-namespace {
 
-const Config& config_named(std::string_view name) {
-  for (const Config& config : arch::kConfigs) {
-    if (config.name == name) return config;
-  }
-  std::string names;
-  for (const std::string& known : config_names()) names += known + ", ";
-  fail("config must be one of ", names, "but is ", name);
-}
+// What a kernel is to compute. The library has other such types.
+struct Contest {
+  using Problem = nvfp4::Problem;
+  using Epilogue = Silu;
+};
 
-// The table's row for this shape if there is one, else the config with the lowest estimate.
-const Config& choose_config(const Problem& p, int sms) {
-  for (const Choice& row : arch::kTable) {
-    if (row.m == p.m && row.n == p.n && row.k == p.k && p.l == 1) return config_named(row.config);
-  }
-  return *std::min_element(std::begin(arch::kConfigs), std::end(arch::kConfigs),
-                           [&](const Config& x, const Config& y) {
-                             return x.estimate_cycles(p, sms) < y.estimate_cycles(p, sms);
-                           });
-}
-
-}  // namespace
+#if NVFP4_ARCH == 90
+using sm90::kTable, sm90::Pairing;
+static const Configs<Problem> kConfigs = {
+    sm90::config<Contest, 128, 128, Pairing::kShareA>("128x128"),
+    sm90::config<Contest, 128, 96, Pairing::kShareA>("128x96"),
+    sm90::config<Contest, 128, 64, Pairing::kShareA>("128x64"),
+    sm90::config<Contest, 64, 128, Pairing::kShareA>("64x128"),
+    sm90::config<Contest, 128, 128, Pairing::kSplitK>("128x128/2"),
+    sm90::config<Contest, 128, 96, Pairing::kSplitK>("128x96/2"),
+    sm90::config<Contest, 128, 64, Pairing::kSplitK>("128x64/2"),
+    sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
+    sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
+};
+#else
+using sm100::kTable;
+static const Configs<Problem> kConfigs = {
+    sm100::config<Contest, 64>("256x64"),
+    sm100::config<Contest, 128>("256x128"),
+};
+#endif
 
 std::vector<std::string> config_names() {
   std::vector<std::string> names;
-  for (const Config& config : arch::kConfigs) names.emplace_back(config.name);
+  for (const auto& config : kConfigs) names.emplace_back(config.name);
   return names;
 }
 
-Plan plan(const Problem& problem, std::string_view config) {
-  const Config* requested = config.empty() ? nullptr : &config_named(config);
-  // A tensor map cannot describe an empty tensor, so these sizes never reach an architecture.
-  if (problem.m == 0 || problem.n == 0 || problem.l == 0) return {};
-  if (problem.k == 0) return plan_zero_fill(problem);
-
-  int device, sms;
-  NVFP4_CHECK_CUDA(cudaGetDevice(&device));
-  // The tensor-map encoder needs a current context, which a new thread lacks until this call.
-  NVFP4_CHECK_CUDA(cudaSetDevice(device));
-  NVFP4_CHECK_CUDA(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device));
-  return (requested ? *requested : choose_config(problem, sms)).plan(problem, sms);
+Plan plan(const Problem& p, std::string_view config) {
+  for (const Choice& row : kTable) {
+    if (config.empty() && row.m == p.m && row.n == p.n && row.k == p.k && p.l == 1) {
+      config = row.config;
+    }
+  }
+  return dispatch(kConfigs, p, config);
 }
 
 }  // namespace nvfp4
@@ -2991,7 +3153,7 @@ def operators() -> Any:
 
 
 def _build_for(target: str) -> Path:
-    return build(target, SOURCES, "submission.cpp", ["kernels.cu"])
+    return build(target, SOURCES, "contest/launcher.cpp", ["contest/kernels.cu"])
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nvfp4_dual_gemm import _paths
 
-CONTEST_LAUNCHER, CONTEST_KERNELS = "submission.cpp", "kernels.cu"
+CONTEST_LAUNCHER, CONTEST_KERNELS = "contest/launcher.cpp", "contest/kernels.cu"
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
 

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "checks/tensor.h"
-#include "common/problem.h"
+#include "core/problem.h"
+#include "core/rules.h"
 #include "library/quantize.h"
 
 namespace nvfp4::checks {
@@ -35,7 +35,8 @@ inline Factor checked_factor(const char* name, const std::optional<TensorView>& 
 
 // Like torch._scaled_mm, this goes by size, since producers differ on the shape. But it refuses the
 // shapes under which scales in another order would have the right size.
-inline Scales checked_flat_scales(const char* name, const TensorView& t, int rows, int k) {
+inline void add_flat_scales(Operand& operand, const char* name, const TensorView& t, int rows,
+                            int k) {
   const int64_t bytes = blocked_scale_bytes(rows, k);
   require_dtype(name, t, "float8_e4m3fn", "uint8");
   const bool row_major = t.rank == 2 && t.sizes[0] == rows && t.sizes[1] == k / 16 && bytes > 0;
@@ -47,7 +48,8 @@ inline Scales checked_flat_scales(const char* name, const TensorView& t, int row
           " rows and K = ", k, ", but has ", element_count(t));
   require_strides(name, t, t.rank == 1 ? Dims{1} : Dims{t.sizes[1], 1}, "a contiguous tensor");
   require_aligned(name, t);
-  return {t.data, std::max<int64_t>(bytes, kAlignmentBytes)};
+  operand.scales = t.data;
+  operand.scales_batch_stride_bytes = std::max<int64_t>(bytes, kAlignmentBytes);
 }
 
 inline constexpr const char* kOperandNames[] = {"a", "b1", "b2", "sfa", "sfb1", "sfb2"};
@@ -58,22 +60,18 @@ inline Problem checked_operands(const TensorView (&t)[6]) {
   for (int i = 0; i < 6; ++i) require_device(kOperandNames[i], t[i], "a", a);
   for (int i = 0; i < 3; ++i) require_dtype(kOperandNames[i], t[i], "float4_e2m1fn_x2", "uint8");
 
-  Problem p{};
   require_rank("a", a, 2, "(M, K/2)");
   require_rank("b1", b1, 2, "(N, K/2)");
-  p.m = checked_size("a", "M", a.sizes[0]);
-  p.k = checked_size("a", "K", 2 * a.sizes[1], 64);
-  p.n = checked_size("b1", "N", b1.sizes[0], 8);
-  p.l = 1;
+  Problem p = checked_sizes(a, 2 * a.sizes[1], "b1", b1);
   require_shape("b1", b1, {p.n, p.k / 2}, "(N, K/2)");
   require_shape("b2", b2, {p.n, p.k / 2}, "(N, K/2)");
 
   p.a = checked_codes("a", a);
   p.b1 = checked_codes("b1", b1);
   p.b2 = checked_codes("b2", b2);
-  p.sfa = checked_flat_scales("sfa", sfa, p.m, p.k);
-  p.sfb1 = checked_flat_scales("sfb1", sfb1, p.n, p.k);
-  p.sfb2 = checked_flat_scales("sfb2", sfb2, p.n, p.k);
+  add_flat_scales(p.a, "sfa", sfa, p.m, p.k);
+  add_flat_scales(p.b1, "sfb1", sfb1, p.n, p.k);
+  add_flat_scales(p.b2, "sfb2", sfb2, p.n, p.k);
   return p;
 }
 

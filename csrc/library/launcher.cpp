@@ -8,8 +8,9 @@
 #include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
 
-#include "checks/torch_view.h"
-#include "common/plan.h"
+#include "contest/kernels.h"
+#include "core/launch.h"
+#include "core/torch_view.h"
 #include "library/arguments.h"
 #include "library/quantize.h"
 

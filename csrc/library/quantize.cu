@@ -6,7 +6,7 @@
 // padding too.
 #include <algorithm>
 
-#include "common/format.h"
+#include "core/format.h"
 #include "library/encode.cuh"
 #include "library/quantize.h"
 #include "ptx/cluster.cuh"

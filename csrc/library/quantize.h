@@ -3,7 +3,8 @@
 
 #include <cstdint>
 
-#include "common/plan.h"
+#include "core/plan.h"
+#include "core/problem.h"
 
 namespace nvfp4 {
 

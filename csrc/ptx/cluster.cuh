@@ -1,4 +1,5 @@
 // Where a thread is in its warp, cluster and grid, and the barriers among those.
+// PTX ISA, "Parallel Synchronization and Communication Instructions", "mapa" and "st.async".
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
 // Special functions, conversions, and a logic instruction that the compiler would split up.
+// PTX ISA, "Floating Point Instructions", "cvt" and "lop3".
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
 // mbarrier: a phase ends when its arrivals and its announced bytes are all in.
+// PTX ISA, "Parallel Synchronization and Communication Instructions: mbarrier".
 #pragma once
 
 #include <cstdint>

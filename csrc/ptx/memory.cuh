@@ -1,4 +1,5 @@
 // Memory accesses, fences and CTA barriers. A shared address is always a uint32_t.
+// PTX ISA, "Data Movement and Conversion Instructions", "stmatrix", "membar / fence" and "bar".
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
 // The loads and barrier operations through which the two CTAs of a tcgen05 pair work as one.
+// PTX ISA, "cp.async.bulk.tensor" (.cta_group), "cp.async.bulk.prefetch.tensor" and "mbarrier".
 #pragma once
 
 #include <cuda.h>

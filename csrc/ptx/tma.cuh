@@ -1,4 +1,5 @@
 // TMA: copies of one box of a tensor map.
+// PTX ISA, "Data Movement and Conversion Instructions: Asynchronous copy".
 #pragma once
 
 #include <cuda.h>

@@ -1,4 +1,5 @@
 // Hopper's warpgroup MMA, with A in registers and B in shared memory, and the register budget.
+// PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate" and "setmaxnreg".
 #pragma once
 
 #include <cstdint>

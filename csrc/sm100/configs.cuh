@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/config.h"
+#include "core/config.h"
 #include "sm100/kernel.cuh"
 
 namespace nvfp4::sm100 {
@@ -11,19 +11,24 @@ namespace nvfp4::sm100 {
 // One CTA fills an SM, so more pairs than this would only queue. These loop instead.
 inline int resident_pairs(int sms) { return std::max(sms / kPairCtas, 1); }
 
-template <class L>
-Plan plan_tiles(const Problem& p, int sms) {
-  const TileOrder order = TileOrder::of(p, L::kWidth);
-  const uint32_t pairs = std::min<uint32_t>(order.tiles, resident_pairs(sms));
+template <class Tile>
+bool supports(const Problem& p, const Gpu&) {
+  return count_tiles(p, Tile::kColumns) <= INT32_MAX;
+}
+
+template <class Tile>
+Plan plan_tiles(const Problem& p, const Gpu& gpu) {
+  const TileOrder order = TileOrder::of(p, Tile::kColumns);
+  const uint32_t pairs = std::min<uint32_t>(order.tiles, resident_pairs(gpu.sms));
   // In a single wave, everything that needs a weight reads it at about the same time.
   const bool one_wave = pairs == order.tiles;
-  const Params params{
+  const Params<Tile> params{
       codes_map(p, p.a, p.m, kCtaRows),
-      codes_map(p, p.b1, p.n, L::kCtaWeightRows),
-      codes_map(p, p.b2, p.n, L::kCtaWeightRows),
-      scales_map(p, p.sfa, p.m, 1),
-      scales_map(p, p.sfb1, p.n, 1),
-      scales_map(p, p.sfb2, p.n, 1),
+      codes_map(p, p.b1, p.n, Tile::kCtaWeightRows),
+      codes_map(p, p.b2, p.n, Tile::kCtaWeightRows),
+      scales_map(p, p.a, p.m, 1),
+      scales_map(p, p.b1, p.n, 1),
+      scales_map(p, p.b2, p.n, 1),
       order,
       ceil_div(p.k, kStageK),
       one_wave ? ptx::CachePolicy::kEvictFirst : ptx::CachePolicy::kEvictNormal,
@@ -31,25 +36,26 @@ Plan plan_tiles(const Problem& p, int sms) {
       p.m,
       p.n,
       p.n % kRun == 0 && reinterpret_cast<uintptr_t>(p.c) % (kRun * sizeof(uint16_t)) == 0,
-      epilogue_params(p),
+      Tile::Op::Epilogue::params(p),
   };
-  return make_plan(dual_gemm_kernel<L>, params, kPairCtas * pairs, kPairCtas, kThreads,
-                   sizeof(typename L::Shared));
+  return make_plan(dual_gemm_kernel<Tile>, params, kPairCtas * pairs, kPairCtas, kThreads,
+                   sizeof(typename Tile::Shared));
 }
 
 // A stage takes as long as the slower of its loads and its MMAs, at published B200 rates.
-template <class L>
-double estimate_cycles(const Problem& p, int sms) {
-  constexpr double kFillBytesPerCycle = 58;
+template <class Tile>
+double estimate_us(const Problem& p, const Gpu& gpu) {
+  constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965;
   const double stage =
-      std::max(sizeof(typename L::Stage) / kFillBytesPerCycle, 2.0 * L::kProductCycles);
-  const int64_t waves = (count_tiles(p, L::kWidth) - 1) / resident_pairs(sms) + 1;
-  return waves * (ceil_div(p.k, kStageK) * stage + L::kSiluCycles);
+      std::max(sizeof(typename Tile::Stage) / kFillBytesPerCycle, 2.0 * Tile::kProductCycles);
+  const int64_t waves = (count_tiles(p, Tile::kColumns) - 1) / resident_pairs(gpu.sms) + 1;
+  return waves * (ceil_div(p.k, kStageK) * stage + Tile::kSiluCycles) / kCyclesPerUs;
 }
 
-constexpr Config kConfigs[] = {
-    {"256x64", plan_tiles<Layout<64>>, estimate_cycles<Layout<64>>},
-    {"256x128", plan_tiles<Layout<128>>, estimate_cycles<Layout<128>>},
-};
+template <class Op, int kColumns>
+Config<Problem> config(std::string_view name) {
+  using Tile = TileConfig<Op, kColumns>;
+  return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
+}
 
 }  // namespace nvfp4::sm100

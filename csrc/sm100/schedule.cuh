@@ -3,27 +3,15 @@
 
 #include <cstdint>
 
-#include "common/error.h"
-#include "common/problem.h"
-#include "common/ring.cuh"
-#include "sm100/layout.cuh"
+#include "core/divisor.cuh"
+#include "core/pipeline.cuh"
+#include "core/problem.h"
+#include "sm100/tile.cuh"
 
 namespace nvfp4::sm100 {
 
-// Division of numbers below 2^31 as a multiplication and a shift (Granlund and Montgomery, 1994).
-struct Divisor {
-  uint32_t value, multiplier, shift = 31;
-
-  explicit Divisor(uint32_t divisor) : value(divisor) {
-    while (uint64_t{1} << (shift - 31) < divisor) ++shift;
-    multiplier = ((uint64_t{1} << shift) + divisor - 1) / divisor;
-  }
-
-  __device__ uint32_t quotient(uint32_t x) const { return uint64_t{x} * multiplier >> shift; }
-};
-
 // Where a tile starts in c.
-struct Tile {
+struct Place {
   uint32_t row, column, batch;
 };
 
@@ -41,58 +29,57 @@ struct TileOrder {
 
   static TileOrder of(const Problem& p, int width) {
     const int64_t tiles = count_tiles(p, width);
-    require(tiles <= INT32_MAX, "c must have fewer than 2^31 tiles, but has ", tiles);
     const Divisor down(ceil_div(p.m, kTileRows)), across(ceil_div(p.n, width));
     const bool rows_first = p.m <= 2 * int64_t{p.n};
     return {uint32_t(tiles), uint32_t(width), rows_first, rows_first ? down : across,
             rows_first ? across : down};
   }
 
-  __device__ Tile locate(uint32_t index) const {
+  __device__ Place locate(uint32_t index) const {
     const uint32_t sweep = inner.quotient(index), batch = outer.quotient(sweep);
     const uint32_t i = index - sweep * inner.value, j = sweep - batch * outer.value;
     return {(rows_first ? i : j) * kTileRows, (rows_first ? j : i) * width, batch};
   }
 
-  __device__ Tile first() const { return locate(blockIdx.x / kPairCtas); }
+  __device__ Place first() const { return locate(blockIdx.x / kPairCtas); }
 
-  // Calls visit(tile, round) for each of this pair's tiles. The caller brings first(), which it can
-  // work out while it waits for something else.
+  // Calls visit(place, round) for each of this pair's tiles. The caller brings first(), which it
+  // can work out while it waits for something else.
   template <class Visit>
-  __device__ void for_each(Tile tile, Visit visit) const {
+  __device__ void for_each(Place place, Visit visit) const {
     for (uint32_t round = 0, index = blockIdx.x / kPairCtas;; ++round) {
-      visit(tile, round);
+      visit(place, round);
       index += gridDim.x / kPairCtas;
       if (index >= tiles) break;
-      tile = locate(index);
+      place = locate(index);
     }
   }
 };
 
-// The products that one visit to a K step serves.
+// The products that one visit to a stage serves.
 template <bool kGate_, bool kUp_>
 struct Products {
   static constexpr bool kGate = kGate_, kUp = kUp_;
 };
 
-// Calls visit(products, step, slot) along one tile's K: both products together, except that the
-// last steps are walked twice, first for the gate and then for the up product. Loads follow this
+// Calls visit(products, k, at) along one tile's K: both products together, except that the
+// last stages are walked twice, first for the gate and then for the up product. Loads follow this
 // order too. Loading is the bottleneck, so the gate can finish early only if its operands do.
-template <class L, class Visit>
-__device__ void walk_k(int steps, RingCursor<L::kStages>& ring, Visit visit) {
-  const int split = max(steps - L::kGateLeadSteps, 0);
+template <class Tile, class Visit>
+__device__ void walk_k(int stages, RingCursor<Tile::kStages>& ring, Visit visit) {
+  const int split = max(stages - Tile::kGateLeadStages, 0);
 #pragma unroll 1
-  for (int step = 0; step < split; ++step, ring.advance()) {
-    visit(Products<true, true>{}, step, ring);
+  for (int k = 0; k < split; ++k, ring.advance()) {
+    visit(Products<true, true>{}, k, ring);
   }
-  RingCursor<L::kStages> ahead = ring;
+  RingCursor<Tile::kStages> ahead = ring;
 #pragma unroll 1
-  for (int step = split; step < steps; ++step, ahead.advance()) {
-    visit(Products<true, false>{}, step, ahead);
+  for (int k = split; k < stages; ++k, ahead.advance()) {
+    visit(Products<true, false>{}, k, ahead);
   }
 #pragma unroll 1
-  for (int step = split; step < steps; ++step, ring.advance()) {
-    visit(Products<false, true>{}, step, ring);
+  for (int k = split; k < stages; ++k, ring.advance()) {
+    visit(Products<false, true>{}, k, ring);
   }
 }
 

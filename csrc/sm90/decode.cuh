@@ -9,14 +9,13 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "common/format.h"
+#include "core/pipeline.cuh"
 #include "ptx/math.cuh"
 #include "ptx/memory.cuh"
 
 namespace nvfp4::sm90 {
 
 inline constexpr int kStepK = 64;
-inline constexpr int kStepsPerStage = kStageK / kStepK;
 
 // Decoded values are 2^-14 times the true ones, so a sum of products is short by this factor.
 inline constexpr float kSumScale = 0x1p28f;

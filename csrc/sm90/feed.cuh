@@ -1,7 +1,7 @@
 // The two roles that keep Hopper's consumers fed: the decoder of A, and the couriers.
 #pragma once
 
-#include "common/ring.cuh"
+#include "core/pipeline.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/mbarrier.cuh"
 #include "ptx/tma.cuh"
@@ -13,8 +13,8 @@ using ptx::shared_address;
 
 // Starts loading the CTA's stage `index`. A goes first, since it has further to go.
 template <class Tile>
-__device__ void load_stage(const Params& params, typename Tile::Shared& shared, const Work& work,
-                           unsigned index) {
+__device__ void load_stage(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                           const Work& work, unsigned index) {
   const unsigned place = index % Tile::kStages, k = work.first_stage + index;
   const auto load = [&](void* codes, const CUtensorMap& codes_map, void* scales,
                         const CUtensorMap& scales_map, unsigned row, uint32_t loaded) {
@@ -45,8 +45,8 @@ __device__ uint32_t own_rows(typename Tile::Shared& shared, const Work& work, in
 // Each register that a lane decodes is its part of an 8x8 matrix. So stmatrix lays A out in the
 // very order of K in which a consumer's registers hold the weights.
 template <class Tile>
-__device__ void run_decoder(const Params& params, typename Tile::Shared& shared, const Work& work,
-                            int warp) {
+__device__ void run_decoder(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                            const Work& work, int warp) {
   constexpr int kGroups = Tile::kDecodedRows / kWarpgroupWarps / 8;
   const int lane = threadIdx.x % 32, first_row = warp * kGroups * 8;
   // Where K is split, the rows that this CTA will finish go first.
@@ -84,8 +84,8 @@ __device__ void run_decoder(const Params& params, typename Tile::Shared& shared,
 // One thread for each slot does what would stall the decoder: the proxy fence, the copy to the
 // peer, and TMA.
 template <class Tile>
-__device__ void run_courier(const Params& params, typename Tile::Shared& shared, const Work& work,
-                            int step) {
+__device__ void run_courier(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                            const Work& work, int step) {
   // Step 2 is the last to read packed data. Once its slot has been written anew, consumers and
   // decoder have all left the stage before. So that slot's courier does the reloading.
   const bool reloads = step == 2;

@@ -82,8 +82,9 @@ class SlotReleaser {
 // The main loop. While the tensor cores work on one panel's step, the next one is decoded and the
 // one after that is read.
 template <class Tile>
-__device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach], const Params& params,
-                         typename Tile::Shared& shared, const Work& work, int consumer) {
+__device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach],
+                         const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                         const Work& work, int consumer) {
   constexpr int kLastStep = kStepsPerStage - 1;
   const uint64_t first_slot = ptx::wgmma_descriptor(shared_address(shared.slots));
   const SlotReleaser<Tile> slots(shared, work);
@@ -135,9 +136,9 @@ __device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach], const Param
 }
 
 template <class Tile>
-__device__ void run_consumer(const Params& params, typename Tile::Shared& shared, const Work& work,
-                             int consumer) {
-  const Epilogue epilogue(params.epilogue, kSumScale);
+__device__ void run_consumer(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                             const Work& work, int consumer) {
+  const typename Tile::Op::Epilogue epilogue(params.epilogue, kSumScale);
   const auto output = [&](int p) {
     return PanelOutput<Tile>(params, shared, consumer * Tile::kPanelsEach + p);
   };
@@ -173,7 +174,8 @@ __device__ void init_barriers(uint64_t (&barriers)[kCount], int arrivals) {
 
 // Three warps share the set-up, so that little stands before the first load.
 template <class Tile>
-__device__ void set_up(const Params& params, typename Tile::Shared& shared, int warp) {
+__device__ void set_up(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                       int warp) {
   if (warp == 0) {
     init_barriers(shared.a_loaded, 1);
     init_barriers(shared.b_loaded, 1);
@@ -196,7 +198,7 @@ __device__ void set_up(const Params& params, typename Tile::Shared& shared, int 
 
 template <class Tile>
 __global__ void __launch_bounds__(Tile::kThreads, 1)
-    dual_gemm_kernel(const __grid_constant__ Params params) {
+    dual_gemm_kernel(const __grid_constant__ Params<typename Tile::Op> params) {
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   auto& shared = *reinterpret_cast<typename Tile::Shared*>(shared_bytes);
   const int warp = ptx::warp_index(), warpgroup = warp / kWarpgroupWarps;

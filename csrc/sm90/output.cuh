@@ -22,7 +22,8 @@ inline constexpr int kFirstTurnBarrier = 8;
 template <class Tile>
 class PanelOutput {
  public:
-  __device__ PanelOutput(const Params& params, typename Tile::Shared& shared, int panel)
+  __device__ PanelOutput(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
+                         int panel)
       : panel_(panel),
         scratch_(find_scratch(params, shared, panel)),
         arrived_(ptx::shared_address(&shared.peer_sums_arrived[panel])) {}
@@ -50,12 +51,12 @@ class PanelOutput {
   }
 
   // Finishes the outputs, transposes them into rows of C with a 64-byte swizzle, and starts TMA.
-  __device__ void store(const PanelSums<Tile>& sums, const Epilogue& epilogue, const Params& params,
-                        const Work& work) const {
+  __device__ void store(const PanelSums<Tile>& sums, const typename Tile::Op::Epilogue& epilogue,
+                        const Params<typename Tile::Op>& params, const Work& work) const {
     const auto two_outputs = [&](const float* s) {
       float first = s[0], second = s[1];
-      epilogue.gate_pair(first, second);
-      return epilogue.pack(first * s[2], second * s[3]);
+      epilogue.early(first, second);
+      return epilogue.pack(epilogue.combine(first, s[2]), epilogue.combine(second, s[3]));
     };
     const int warp = thread() / 32, row = thread() % 16;
     const int column = (warp ^ row / 2 % 4) * 8;
@@ -87,8 +88,8 @@ class PanelOutput {
 
   // When any consumer finishes, the others may still be reading the last stage, but no earlier
   // one. So the panels spread their scratch space over the rest of the ring.
-  __device__ static Scratch& find_scratch(const Params& params, typename Tile::Shared& shared,
-                                          unsigned panel) {
+  __device__ static Scratch& find_scratch(const Params<typename Tile::Op>& params,
+                                          typename Tile::Shared& shared, unsigned panel) {
     auto& stage = shared.stages[(params.stages + panel % kFreeStages) % Tile::kStages];
     return reinterpret_cast<Scratch*>(&stage)[panel / kFreeStages];
   }

@@ -1,8 +1,7 @@
 // The Hopper kernel's tile: its sizes, its shared memory, and where a CTA finds its own.
 #pragma once
 
-#include "common/epilogue.cuh"
-#include "common/tensor_map.h"
+#include "core/tensor_map.h"
 #include "ptx/tma.cuh"
 #include "sm90/decode.cuh"
 
@@ -20,10 +19,10 @@ enum class Pairing {
   kShareA,  // Two tiles side by side. Each CTA decodes half of the rows and copies them across.
   kSplitK,  // One tile. Each CTA sums half of K, then finishes half of the rows.
 };
-inline constexpr int kPairCtas = 2;
 
-template <int kRows_, int kColumns_, Pairing kPairing>
+template <class Op_, int kRows_, int kColumns_, Pairing kPairing>
 struct TileConfig {
+  using Op = Op_;
   static constexpr int kRows = kRows_;        // Of A and of C.
   static constexpr int kColumns = kColumns_;  // Of C; rows of B1 and of B2.
   static constexpr bool kSplitsK = kPairing == Pairing::kSplitK;
@@ -84,12 +83,13 @@ struct TileConfig {
   static_assert(sizeof(Shared) <= kSharedCapacityBytes);
 };
 
+template <class Op>
 struct Params {
   CUtensorMap a, sfa, b[2], sfb[2], c;
   int pairs_down, pairs_across;  // In one batch of C.
   int stages;                    // For each CTA. A stage past the end of K loads as zeros.
   ptx::CachePolicy cache_policy;
-  EpilogueParams epilogue;
+  typename Op::Epilogue::Params epilogue;
 };
 
 // Where one CTA's share lies.
@@ -100,7 +100,7 @@ struct Work {
 
 // Rows vary fastest, so that CTAs which run together read the same weights.
 template <class Tile>
-__device__ Work find_work(const Params& params) {
+__device__ Work find_work(const Params<typename Tile::Op>& params) {
   const unsigned pair = blockIdx.x / kPairCtas, strip = pair / params.pairs_down;
   Work work{};
   work.rank = blockIdx.x % kPairCtas;

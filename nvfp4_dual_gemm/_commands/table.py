@@ -1,4 +1,4 @@
-"""Reads and writes an architecture's dispatch table, csrc/smXX/table.h."""
+"""Reads and writes an architecture's dispatch table, csrc/contest/smXX_table.h."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ _FILE = """\
 // The config for each listed shape on {family}. `nvfp4-dual-gemm tune` rewrites this file.
 #pragma once
 
-#include "common/config.h"
+#include "core/config.h"
 
 namespace nvfp4::{arch} {{
 

@@ -24,7 +24,7 @@ def run(shapes: Sequence[Shape] | None) -> bool:
     print("building csrc/", flush=True)
     library = _build.build_contest(target)
     configs = _jit.load(library).config_names()
-    path = _paths.CSRC / ("sm90" if target == "90a" else "sm100") / "table.h"
+    path = _paths.CSRC / "contest" / ("sm90_table.h" if target == "90a" else "sm100_table.h")
     return tune(path, shapes, configs, partial(_measure, library), torch.cuda.get_device_name())
 
 
@@ -50,7 +50,7 @@ def tune(
     print(_line("fastest", winners))
     for shape, config in zip(shapes, winners, strict=True):
         rows[shape] = table.Row(config, f"Timed on {gpu}.")
-    path.write_text(table.render(path.parent.name, rows))
+    path.write_text(table.render(path.stem.removesuffix("_table"), rows))
     print(f"wrote {path}; `nvfp4-dual-gemm bundle` takes it into submission.py")
     return len(times) == len(configs)
 

@@ -24,7 +24,9 @@ _loading = threading.Lock()
 
 
 def build(target: str) -> Path:
-    return _build.build("library/launcher.cpp", ("kernels.cu", "library/quantize.cu"), target)
+    return _build.build(
+        "library/launcher.cpp", ("contest/kernels.cu", "library/quantize.cu"), target
+    )
 
 
 @functools.cache

@@ -1,7 +1,8 @@
 // Our kernel's host code, with the checks and the dispatch of a GPU build, behind the entry point
 // that the emulator calls.
-#include "checks/contest.h"
-#include "kernels.cu"
+#include "contest/arguments.h"
+#include "contest/kernels.cu"
+#include "core/launch.h"
 
 namespace {
 

@@ -41,7 +41,9 @@ def test_bench_times_no_kernel_that_writes_nothing(tmp_path, capsys):
 
 def test_tune_writes_the_table_of_this_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(_paths, "CSRC", shutil.copytree(_paths.CSRC, tmp_path / "csrc"))
-    path = _paths.CSRC / ("sm90" if _build.target() == "90a" else "sm100") / "table.h"
+    path = (
+        _paths.CSRC / "contest" / ("sm90_table.h" if _build.target() == "90a" else "sm100_table.h")
+    )
     before, config = (
         table.parse(path.read_text()),
         _paths.submission().operators().config_names()[0],

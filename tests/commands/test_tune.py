@@ -30,10 +30,8 @@ def made_up(config, shape):
 
 @pytest.fixture(params=["sm90", "sm100"])
 def path(request, tmp_path):
-    (tmp_path / request.param).mkdir()
-    return shutil.copy(
-        _paths.CSRC / request.param / "table.h", tmp_path / request.param / "table.h"
-    )
+    name = f"{request.param}_table.h"
+    return shutil.copy(_paths.CSRC / "contest" / name, tmp_path / name)
 
 
 def test_only_timed_rows_change_and_they_name_the_gpu(path):

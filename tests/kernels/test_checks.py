@@ -1,4 +1,4 @@
-"""csrc/checks/ on its own, compiled for the CPU: it only looks at addresses, sizes and strides."""
+"""The contest's argument rules, compiled for the CPU: they see addresses, sizes and strides."""
 
 import ctypes
 import subprocess
@@ -10,12 +10,12 @@ from nvfp4_dual_gemm import _build, _paths
 from nvfp4_dual_gemm.emulator import binding
 
 HARNESS = """
-#include "checks/contest.h"
+#include "contest/arguments.h"
 extern "C" const char* check(const nvfp4::TensorView (&t)[7], int64_t* out) try {
   const nvfp4::Problem p = nvfp4::contest_problem(t);
   for (int64_t x : {p.m, p.n, p.k, p.l}) *out++ = x;
   for (auto x : {p.a, p.b1, p.b2}) *out++ = x.row_stride_bytes, *out++ = x.batch_stride_bytes;
-  for (auto x : {p.sfa, p.sfb1, p.sfb2}) *out++ = x.batch_stride_bytes;
+  for (auto x : {p.a, p.b1, p.b2}) *out++ = x.scales_batch_stride_bytes;
   return nullptr;
 } catch (const std::exception& error) {
   static std::string message;

@@ -175,7 +175,11 @@ def test_allocates_nothing():
         kernel(data)
     assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
     # Nor behind torch's back: the library does not so much as link to an allocator.
-    symbols = ["nm", "-Du", _build.build("submission.cpp", ["kernels.cu"], _build.target())]
+    symbols = [
+        "nm",
+        "-Du",
+        _build.build("contest/launcher.cpp", ["contest/kernels.cu"], _build.target()),
+    ]
     imports = subprocess.check_output(symbols, text=True)
     assert "cudaLaunchKernelExC" in imports and "cudaMalloc" not in imports
 

@@ -65,27 +65,35 @@ def custom_kernel(data):
 
 def test_a_stale_bundle_is_reported_and_only_rewritten_when_asked(copy, capsys):
     before = _paths.SUBMISSION.read_text()
-    prepend(copy / "csrc/common/plan.h", r"// A comment with \n in it.")
+    prepend(copy / "csrc/core/plan.h", r"// A comment with \n in it.")
     assert main(["bundle", "--check"]) == 1
     assert "is stale" in capsys.readouterr().err and _paths.SUBMISSION.read_text() == before
     assert main(["bundle"]) == main(["bundle", "--check"]) == 0
     rewritten = _paths.import_file(_paths.SUBMISSION, "rewritten")
-    assert r"// A comment with \n in it." in rewritten._SOURCES["common/plan.h"]
+    assert r"// A comment with \n in it." in rewritten._SOURCES["core/plan.h"]
 
 
 @pytest.mark.parametrize(
     ("file", "line", "words"),
     [
-        ("csrc/sm90/table.h", "// As upSTREAM.", "sm90/table.h:2: the leaderboard rejects"),
+        (
+            "csrc/contest/sm90_table.h",
+            "// As upSTREAM.",
+            "contest/sm90_table.h:2: the leaderboard rejects",
+        ),
         ("submission.py", "# stream", "submission.py:2: the leaderboard rejects"),
         (
-            "csrc/kernels.cu",
+            "csrc/contest/kernels.cu",
             "// 3 \N{MICRO SIGN}s",
             "kernels.cu:2: the leaderboard takes only ASCII",
         ),
-        ("csrc/kernels.cu", '// """', "kernels.cu:2: three quotes"),
-        ("csrc/kernels.cu", '#include "lost.h"', "kernels.cu includes lost.h, which is not in"),
-        ("csrc/kernels.cu", "/" * bundle.MAX_BYTES, "must fit 160000 bytes"),
+        ("csrc/contest/kernels.cu", '// """', "kernels.cu:2: three quotes"),
+        (
+            "csrc/contest/kernels.cu",
+            '#include "lost.h"',
+            "kernels.cu includes lost.h, which is not in",
+        ),
+        ("csrc/contest/kernels.cu", "/" * bundle.MAX_BYTES, "must fit 160000 bytes"),
     ],
     ids=["word", "word_in_python", "ascii", "quotes", "include", "size"],
 )

@@ -28,7 +28,7 @@ def compiled(target):
         command = [
             _build.nvcc(),
             *(*_jit.nvcc_flags(target), f"-I{CSRC}", "-cubin"),
-            *("-o", cubin, CSRC / "kernels.cu"),
+            *("-o", cubin, CSRC / "contest/kernels.cu"),
         ]
         build = subprocess.run(command, capture_output=True, text=True)
         assert build.returncode == 0, build.stderr

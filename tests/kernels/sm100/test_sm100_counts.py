@@ -46,5 +46,5 @@ def test_no_worse_than_a_contest_entry_and_half_its_tail(shape):
 @pytest.mark.parametrize(("m", "n", "width"), [(16, 4096, 64), (2048, 4096, 128)])
 def test_an_unlisted_shape_takes_narrow_tiles_only_to_fill_the_gpu(m, n, width):
     (launch,) = api.run(cases.random_data(m, n, 1024), clusters=[0]).launches
-    assert f"ILi{width}E" in launch["kernel"]
+    assert f"Li{width}E" in launch["kernel"]
     assert launch["grid"][0] == min(148, 2 * -(-m // 256) * n // width)

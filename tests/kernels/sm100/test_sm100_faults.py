@@ -7,7 +7,8 @@ import reference
 from nvfp4_dual_gemm.emulator import api
 from sources import edited
 
-KERNEL, LAYOUT = "sm100/kernel.cuh", "sm100/layout.cuh"
+KERNEL, TILE, FEED = "sm100/kernel.cuh", "sm100/tile.cuh", "sm100/feed.cuh"
+MULTIPLY, OUTPUT = "sm100/multiply.cuh", "sm100/output.cuh"
 DESCRIPTORS, PAIR = "ptx/tcgen05_descriptors.cuh", "ptx/tcgen05_pair.cuh"
 WRONG = "wrong outputs"
 AFTER = "ptx::tcgen05_fence_after_thread_sync();"
@@ -20,38 +21,43 @@ FAULTS = {
     "descriptor_version": (DESCRIPTORS, "kVersion = 1", "kVersion = 0", "descriptor"),
     "operand_type": (DESCRIPTORS, "kE2M1 = 1", "kE2M1 = 5", "descriptor"),
     # Phases
-    "loader_phase": (KERNEL, "slot.phase ^ 1", "slot.phase", "mbarrier"),
-    "second_tiles_phase": (KERNEL, "shared.up_done, round % 2", "shared.up_done, 0", "race"),
+    "loader_phase": (FEED, "at.phase ^ 1", "at.phase", "mbarrier"),
+    "second_tiles_phase": (OUTPUT, "shared.up_done, round % 2", "shared.up_done, 0", "race"),
     # Byte and arrival counts
-    "bytes_of_one_cta": (KERNEL, "kPairCtas * L::kGateBytes", "L::kGateBytes", "mbarrier"),
-    "too_many_bytes": (KERNEL, "kPairCtas * L::kUpBytes", "3 * L::kUpBytes", "deadlock"),
+    "bytes_of_one_cta": (FEED, "kPairCtas * Tile::kGateBytes", "Tile::kGateBytes", "mbarrier"),
+    "too_many_bytes": (FEED, "kPairCtas * Tile::kUpBytes", "3 * Tile::kUpBytes", "deadlock"),
     "arrivals_of_one_cta": (KERNEL, "kPairCtas * kEpilogueWarps", "kEpilogueWarps", "mbarrier"),
     # Waits
-    "no_wait_for_b2": (KERNEL, "if (P::kUp) wait(", "if (false) wait(", "race"),
-    "no_wait_for_free_sums": (KERNEL, "wait(shared.sums_free, round % 2);", "", "race"),
-    "no_wait_for_last_commits": (KERNEL, "i < L::kStages;", "i < 0;", "cta-lifetime"),
+    "no_wait_for_b2": (MULTIPLY, "if (P::kUp) wait(", "if (false) wait(", "race"),
+    "no_wait_for_free_sums": (MULTIPLY, "wait(shared.sums_free, round % 2);", "", "race"),
+    "no_wait_for_last_commits": (FEED, "i < Tile::kStages;", "i < 0;", "cta-lifetime"),
     "no_wait_for_earlier_kernel": (
-        KERNEL,
+        FEED,
         "first(); ptx::griddepcontrol_wait();",
         "first();",
         "race",
     ),
-    "stage_freed_by_the_gate": (KERNEL, "if (P::kUp) commit(", "if (P::kGate) commit(", "mbarrier"),
+    "stage_freed_by_the_gate": (
+        MULTIPLY,
+        "if (P::kUp) commit(",
+        "if (P::kGate) commit(",
+        "mbarrier",
+    ),
     "lead_longer_than_ring": (
-        LAYOUT,
+        TILE,
         "std::min(kStages, ceil_div",
         "std::max(kStages + 1, ceil_div",
         "deadlock",
     ),
     # Fences and scopes
     "no_fence_before_reading_sums": (
-        KERNEL,
+        OUTPUT,
         f"__syncwarp(); {AFTER}",
         "__syncwarp();",
         "tcgen05-fence",
     ),
     "no_fence_before_freeing_sums": (
-        KERNEL,
+        OUTPUT,
         f"{BEFORE} __syncwarp();",
         "__syncwarp();",
         "tcgen05-fence",
@@ -70,9 +76,9 @@ FAULTS = {
         "early-dealloc",
     ),
     # Scale columns and lanes
-    "lower_half_of_scale_block": (KERNEL, "sfb2_tmem + sfb_skip", "sfb2_tmem", WRONG),
-    "one_set_of_scale_columns": (KERNEL, "+ index * L::kStageScaleColumns", "", "scale-reuse"),
-    "another_warps_lanes": (KERNEL, "warp % 4 * 32", "(warp - 2) % 4 * 32", "tmem-lane"),
+    "lower_half_of_scale_block": (MULTIPLY, "sfb2_tmem + sfb_skip", "sfb2_tmem", WRONG),
+    "one_set_of_scale_columns": (MULTIPLY, "+ index * Tile::kStageScaleColumns", "", "scale-reuse"),
+    "another_warps_lanes": (OUTPUT, "warp % 4 * 32", "(warp - 2) % 4 * 32", "tmem-lane"),
     # Tails
     "last_k_dropped": (
         "sm100/configs.cuh",
@@ -80,9 +86,9 @@ FAULTS = {
         "order, p.k / kStageK",
         WRONG,
     ),
-    "rows_past_m": (KERNEL, "row < p.m ? p.n - column : 0", "p.n - column", "out-of-bounds"),
-    "columns_past_n": (KERNEL, "columns_left > kRun / 2", "columns_left > 0", "out-of-bounds"),
-    "sums_not_cleared": (KERNEL, "/*accumulate=*/step > 0", "step + round > 0", WRONG),
+    "rows_past_m": (OUTPUT, "row < p.m ? p.n - column : 0", "p.n - column", "out-of-bounds"),
+    "columns_past_n": (OUTPUT, "columns_left > kRun / 2", "columns_left > 0", "out-of-bounds"),
+    "sums_not_cleared": (MULTIPLY, "/*accumulate=*/k > 0", "k + round > 0", WRONG),
 }
 
 
@@ -108,6 +114,6 @@ def test_fault_is_caught(name, tmp_path):
 
 
 def test_a_map_left_as_the_driver_made_it_is_caught(tmp_path):
-    csrc = edited(tmp_path, "common/tensor_map.h", "NVFP4_ARCH == 100", "false")
+    csrc = edited(tmp_path, "core/tensor_map.h", "NVFP4_ARCH == 100", "false")
     with pytest.raises(api.Fault, match=r"bit 85 .* of b1, which has 123904"):
         cases.batches_that_overlap(lambda data: api.run(data, csrc=csrc), "cpu")

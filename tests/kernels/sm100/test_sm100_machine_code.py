@@ -13,7 +13,7 @@ class Kernel:
     def __init__(self, target, width):
         self.report, listings = compiled(target)
         self.width = width
-        (listing,) = [text for name, text in listings.items() if f"ILi{width}E" in name]
+        (listing,) = [text for name, text in listings.items() if f"Li{width}E" in name]
         self.code, self.labels = parse(listing)
 
     def places(self, pattern):

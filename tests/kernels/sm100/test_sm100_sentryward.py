@@ -104,7 +104,7 @@ def assert_race_free(result):
 def two_stages(tmp_path_factory):
     """Its time grows faster than the number of MMAs. Three K steps wrap this ring."""
     edit = (
-        "sm100/layout.cuh",
+        "sm100/tile.cuh",
         "kStages = std::min<int>((kSharedCapacityBytes - kBarrierBytes) / sizeof(Stage),",
         "kStages = std::min(2,",
     )
@@ -121,7 +121,7 @@ def test_a_second_tile_does_not_race_with_the_first(tmp_path):
 
 
 def test_it_notices_a_missing_wait(tmp_path):
-    faulty = edited(tmp_path, "sm100/kernel.cuh", "wait_for_sums(shared.up_done, round % 2);", "")
+    faulty = edited(tmp_path, "sm100/output.cuh", "wait_for_sums(shared.up_done, round % 2);", "")
     result = verify(tmp_path, 64, steps=1, ptx=api.ptx(csrc=faulty))
     assert result["result"] == "potential_race", result["diagnostics"][:3]
 

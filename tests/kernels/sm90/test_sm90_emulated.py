@@ -14,7 +14,7 @@ from nvfp4_dual_gemm._paths import CSRC
 from nvfp4_dual_gemm.emulator import api
 from sources import edited
 
-CONFIGS = re.findall(r'>\("(.+?)"\),', (CSRC / "sm90/configs.cuh").read_text())
+CONFIGS = re.findall(r'sm90::config.*"(.+?)"', (CSRC / "contest/kernels.cu").read_text())
 # The ragged ones take minutes here, and the ragged tiles below stand in for them.
 SHORT_CASES = [case for case in cases.CASES if not cases.name_of(case).startswith("ragged")]
 
@@ -23,7 +23,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:\\[cta-scope\\]")
 
 
 def for_the_emulator(folder, *fault):
-    csrc = edited(folder / "hopper", "kernels.cu", "#if NVFP4_ARCH == 90", "#if 1")
+    csrc = edited(
+        folder / "hopper",
+        "contest/kernels.cu",
+        '#include "contest/kernels.h"',
+        '#undef NVFP4_ARCH\n#define NVFP4_ARCH 90\n#include "contest/kernels.h"',
+    )
     shutil.copy(Path(__file__).with_name("software_wgmma.cuh"), csrc / "ptx/wgmma.cuh")
     return edited(folder / "faulty", *fault, source=csrc) if fault else csrc
 

@@ -3,7 +3,7 @@
 
 #include <ATen/core/TensorBase.h>
 
-#include "checks/tensor.h"
+#include "core/rules.h"
 
 namespace nvfp4 {
 

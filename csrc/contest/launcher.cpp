@@ -5,9 +5,10 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
-#include "checks/contest.h"
-#include "checks/torch_view.h"
-#include "common/plan.h"
+#include "contest/arguments.h"
+#include "contest/kernels.h"
+#include "core/launch.h"
+#include "core/torch_view.h"
 
 namespace nvfp4 {
 namespace {

@@ -4,17 +4,15 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "common/format.h"
+#include "core/pipeline.cuh"
 #include "ptx/tcgen05.cuh"
 
 namespace nvfp4::sm100 {
 
-inline constexpr int kPairCtas = 2;
 inline constexpr int kCtaRows = ptx::kTmemLanes;
 inline constexpr int kTileRows = kPairCtas * kCtaRows;
 
 // One MMA covers one block of scales, which takes a TMEM column for each 32 rows.
-inline constexpr int kMmasPerStage = kStageK / kScaleBlockK;
 inline constexpr int kRowsPerScaleColumn = 32;
 inline constexpr int kScaleBlockColumns = kScaleBlockRows / kRowsPerScaleColumn;
 
@@ -24,14 +22,16 @@ inline constexpr int kFirstEpilogueWarp = 2;
 inline constexpr int kEpilogueWarps = 8;
 inline constexpr int kThreads = 32 * (kFirstEpilogueWarp + kEpilogueWarps);
 
-// A pair computes kTileRows x kWidth_ outputs.
-template <int kWidth_>
-struct Layout {
-  static constexpr int kWidth = kWidth_;
-  static_assert(kWidth == 64 || kWidth == 128, "a tile's scales must be a block or half of one");
+// A pair computes kTileRows x kColumns_ outputs.
+template <class Op_, int kColumns_>
+struct TileConfig {
+  using Op = Op_;
+  static constexpr int kColumns = kColumns_;
+  static_assert(kColumns == 64 || kColumns == 128,
+                "a tile's scales must be a block or half of one");
 
   // Each CTA holds its own rows of A and half the rows of B1 and B2, but the scales of all of them.
-  static constexpr int kCtaWeightRows = kWidth / kPairCtas;
+  static constexpr int kCtaWeightRows = kColumns / kPairCtas;
 
   struct Stage {
     alignas(1024) uint8_t a[kCtaRows * kStageRowBytes];
@@ -45,9 +45,9 @@ struct Layout {
   // TMEM: | gate sums | up sums | stage 0: sfa, sfb1, sfb2 | stage 1 ... |. With scale columns of
   // its own for each stage, no copy can overwrite what an earlier MMA is still reading.
   static constexpr int kGateColumn = 0;
-  static constexpr int kUpColumn = kWidth;
-  static constexpr int kScalesColumn = 2 * kWidth;
-  static constexpr int kOperandScaleColumns = kMmasPerStage * kScaleBlockColumns;
+  static constexpr int kUpColumn = kColumns;
+  static constexpr int kScalesColumn = 2 * kColumns;
+  static constexpr int kOperandScaleColumns = kStepsPerStage * kScaleBlockColumns;
   static constexpr int kStageScaleColumns = 3 * kOperandScaleColumns;
 
   static constexpr int kBarrierBytes = 1024;
@@ -65,12 +65,12 @@ struct Layout {
 
   // Published B200 rates: one product's MMAs for a stage, and SiLU on a CTA's outputs at three
   // special-function operations for two outputs and 16 operations a cycle.
-  static constexpr int kProductCycles = kWidth == 64 ? 174 : 256;
-  static constexpr int kSiluCycles = kCtaRows * kWidth * 3 / 2 / 16;
+  static constexpr int kProductCycles = kColumns == 64 ? 174 : 256;
+  static constexpr int kSiluCycles = kCtaRows * kColumns * 3 / 2 / 16;
 
-  // The gate product finishes this many K steps early: enough for the up product's remaining MMAs
+  // The gate product finishes this many stages early: enough for the up product's remaining MMAs
   // to cover the SiLU, if the ring can hold them.
-  static constexpr int kGateLeadSteps = std::min(kStages, ceil_div(kSiluCycles, kProductCycles));
+  static constexpr int kGateLeadStages = std::min(kStages, ceil_div(kSiluCycles, kProductCycles));
 };
 
 }  // namespace nvfp4::sm100

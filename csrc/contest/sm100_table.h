@@ -2,7 +2,7 @@
 // Untimed.
 #pragma once
 
-#include "common/config.h"
+#include "core/config.h"
 
 namespace nvfp4::sm100 {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/error.h"
-#include "common/problem.h"
+#include "core/error.h"
+#include "core/problem.h"
 
 namespace nvfp4 {
 
@@ -106,13 +106,21 @@ inline int64_t checked_stride(const char* name, const TensorView& t, int dim, co
   return stride;
 }
 
-// Takes (rows, K/2) or (rows, K/2, L), with the shape and dtype already checked.
-inline Codes checked_codes(const char* name, const TensorView& t) {
+// Takes (rows, K/2) or (rows, K/2, L), with the shape and dtype already checked. The scales are
+// left to the caller.
+inline Operand checked_codes(const char* name, const TensorView& t) {
   require(is_empty(t) || t.strides[1] == 1, name, " must have stride 1 along K, but has ",
           t.strides[1]);
   require_aligned(name, t);
   const int64_t row_stride = checked_stride(name, t, 0, "row", t.sizes[1], t.sizes[1]);
   return {t.data, row_stride, checked_stride(name, t, 2, "batch", t.sizes[0] * row_stride)};
+}
+
+// The sizes of a call whose `a` has rows of `k` elements.
+inline Problem checked_sizes(const TensorView& a, int64_t k, const char* b_name,
+                             const TensorView& b) {
+  return {checked_size("a", "M", a.sizes[0]), checked_size(b_name, "N", b.sizes[0], 8),
+          checked_size("a", "K", k, 64), a.rank == 3 ? checked_size("a", "L", a.sizes[2]) : 1};
 }
 
 // CTAs write the output while others still read, so it may not lie within the span of an input,

@@ -10,14 +10,6 @@ inline constexpr int kScaleBlockRows = 128;
 inline constexpr int kScaleBlockK = 64;
 inline constexpr int kScaleBlockBytes = 512;
 
-// Both kernels load K in stages of 256 codes, which is one 128-byte swizzled row.
-inline constexpr int kStageK = 256;
-inline constexpr int kStageRowBytes = kStageK / 2;
-inline constexpr int kStageScaleBytes = kStageK / kScaleBlockK * kScaleBlockBytes;
-
-// The most dynamic shared memory that a CTA may ask for, on Hopper and Blackwell alike.
-inline constexpr int kSharedCapacityBytes = 227 * 1024;
-
 // Where a row's word lies in its scale block.
 __host__ __device__ constexpr int scale_word_offset(int row) {
   return row % 32 * 16 + row % kScaleBlockRows / 32 * 4;

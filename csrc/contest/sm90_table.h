@@ -1,7 +1,7 @@
 // The config for each listed shape on Hopper. `nvfp4-dual-gemm tune` rewrites this file.
 #pragma once
 
-#include "common/config.h"
+#include "core/config.h"
 
 namespace nvfp4::sm90 {
 

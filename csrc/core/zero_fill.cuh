@@ -3,7 +3,8 @@
 
 #include <algorithm>
 
-#include "common/plan.h"
+#include "core/plan.h"
+#include "core/problem.h"
 #include "ptx/cluster.cuh"
 
 namespace nvfp4 {

@@ -9,9 +9,9 @@
 
 #include <array>
 
-#include "common/error.h"
-#include "common/format.h"
-#include "common/problem.h"
+#include "core/error.h"
+#include "core/pipeline.cuh"
+#include "core/problem.h"
 
 namespace nvfp4 {
 
@@ -55,7 +55,7 @@ inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type,
 }
 
 // A box is one stage of `box_rows` rows, swizzled. Stage s starts at x = s * kStageRowBytes.
-inline CUtensorMap codes_map(const Problem& p, const Codes& codes, int rows, int box_rows) {
+inline CUtensorMap codes_map(const Problem& p, const Operand& codes, int rows, int box_rows) {
   return encode_tensor_map(codes.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, {p.k / 2, rows, p.l},
                            {codes.row_stride_bytes, codes.batch_stride_bytes},
                            {kStageRowBytes, box_rows}, CU_TENSOR_MAP_SWIZZLE_128B);
@@ -65,11 +65,11 @@ inline CUtensorMap codes_map(const Problem& p, const Codes& codes, int rows, int
 inline constexpr int kStageScaleElements = kStageScaleBytes / 8;
 
 // A box is one stage of `box_blocks` 128-row blocks. Stage s starts at x = s * kStageScaleElements.
-inline CUtensorMap scales_map(const Problem& p, const Scales& scales, int rows, int box_blocks) {
+inline CUtensorMap scales_map(const Problem& p, const Operand& operand, int rows, int box_blocks) {
   const int64_t block_row_bytes = int64_t{p.k / kScaleBlockK} * kScaleBlockBytes;
-  return encode_tensor_map(scales.data, CU_TENSOR_MAP_DATA_TYPE_INT64, 8,
+  return encode_tensor_map(operand.scales, CU_TENSOR_MAP_DATA_TYPE_INT64, 8,
                            {block_row_bytes / 8, ceil_div(rows, kScaleBlockRows), p.l},
-                           {block_row_bytes, scales.batch_stride_bytes},
+                           {block_row_bytes, operand.scales_batch_stride_bytes},
                            {kStageScaleElements, box_blocks}, CU_TENSOR_MAP_SWIZZLE_NONE);
 }
 

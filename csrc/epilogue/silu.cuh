@@ -1,27 +1,23 @@
 // From two fp32 sums to one 16-bit output: the factors, SiLU, the product and the rounding.
 #pragma once
 
-#include "common/problem.h"
+#include "core/problem.h"
 #include "ptx/math.cuh"
 
 namespace nvfp4 {
 
-// The part of a Problem that a kernel's epilogue needs.
-struct EpilogueParams {
-  Factor alpha1, alpha2;
-  OutputType output_type;
-};
-
-inline EpilogueParams epilogue_params(const Problem& p) {
-  return {p.alpha1, p.alpha2, p.output_type};
-}
-
 // An output is a gate times an up sum. The gate can be worked out before the up sum exists.
-class Epilogue {
+class Silu {
  public:
+  struct Params {
+    Factor alpha1, alpha2;
+    OutputType output_type;
+  };
+  static Params params(const Problem& p) { return {p.alpha1, p.alpha2, p.output_type}; }
+
   // Reads the factors from device memory, so it must follow griddepcontrol.wait. `sum_scale` undoes
   // a power of two that the kernel's sums carry.
-  __device__ explicit Epilogue(const EpilogueParams& params, float sum_scale = 1.0f)
+  __device__ explicit Silu(const Params& params, float sum_scale = 1.0f)
       : bfloat16_(params.output_type == OutputType::kBfloat16) {
     const float alpha1 = params.alpha1.read() * sum_scale;
     to_exponent_ = alpha1 * -1.4426950408889634f;  // -log2(e)
@@ -33,7 +29,7 @@ class Epilogue {
   //
   // One reciprocal serves both. Exponentials of -|x| keep each denominator in [1, 2], so their
   // product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
-  __device__ void gate_pair(float& x, float& y) const {
+  __device__ void early(float& x, float& y) const {
     const float tx = x * to_exponent_, ty = y * to_exponent_;
     const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
     const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
@@ -41,6 +37,8 @@ class Epilogue {
     x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
     y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
   }
+
+  __device__ float combine(float early, float up) const { return early * up; }
 
   // Rounds two outputs to nearest, in the output's type.
   __device__ uint32_t pack(float low, float high) const {

@@ -1,0 +1,61 @@
+// The contest's kernel instances. This half of a build never sees torch:
+//   nvcc -std=c++17 -Icsrc -DNVFP4_ARCH=90 -gencode=arch=compute_90a,code=sm_90a
+#include "contest/kernels.h"
+#include "core/dispatch.cuh"
+#include "epilogue/silu.cuh"
+
+#if NVFP4_ARCH == 90
+#include "contest/sm90_table.h"
+#include "sm90/configs.cuh"
+#elif NVFP4_ARCH == 100
+#include "contest/sm100_table.h"
+#include "sm100/configs.cuh"
+#else
+#error "Define NVFP4_ARCH as 90 (for sm_90a) or 100 (for sm_100a and sm_103a)"
+#endif
+
+namespace nvfp4 {
+
+// What a kernel is to compute. The library has other such types.
+struct Contest {
+  using Problem = nvfp4::Problem;
+  using Epilogue = Silu;
+};
+
+#if NVFP4_ARCH == 90
+using sm90::kTable, sm90::Pairing;
+static const Configs<Problem> kConfigs = {
+    sm90::config<Contest, 128, 128, Pairing::kShareA>("128x128"),
+    sm90::config<Contest, 128, 96, Pairing::kShareA>("128x96"),
+    sm90::config<Contest, 128, 64, Pairing::kShareA>("128x64"),
+    sm90::config<Contest, 64, 128, Pairing::kShareA>("64x128"),
+    sm90::config<Contest, 128, 128, Pairing::kSplitK>("128x128/2"),
+    sm90::config<Contest, 128, 96, Pairing::kSplitK>("128x96/2"),
+    sm90::config<Contest, 128, 64, Pairing::kSplitK>("128x64/2"),
+    sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
+    sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
+};
+#else
+using sm100::kTable;
+static const Configs<Problem> kConfigs = {
+    sm100::config<Contest, 64>("256x64"),
+    sm100::config<Contest, 128>("256x128"),
+};
+#endif
+
+std::vector<std::string> config_names() {
+  std::vector<std::string> names;
+  for (const auto& config : kConfigs) names.emplace_back(config.name);
+  return names;
+}
+
+Plan plan(const Problem& p, std::string_view config) {
+  for (const Choice& row : kTable) {
+    if (config.empty() && row.m == p.m && row.n == p.n && row.k == p.k && p.l == 1) {
+      config = row.config;
+    }
+  }
+  return dispatch(kConfigs, p, config);
+}
+
+}  // namespace nvfp4

@@ -1,0 +1,62 @@
+// Chooses a config for a call, and plans it for the current device.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/config.h"
+#include "core/zero_fill.cuh"
+
+namespace nvfp4 {
+
+inline Gpu current_gpu() {
+  int device;
+  Gpu gpu;
+  NVFP4_CHECK_CUDA(cudaGetDevice(&device));
+  // The tensor-map encoder needs a current context, which a new thread lacks until this call.
+  NVFP4_CHECK_CUDA(cudaSetDevice(device));
+  NVFP4_CHECK_CUDA(cudaDeviceGetAttribute(&gpu.sms, cudaDevAttrMultiProcessorCount, device));
+  return gpu;
+}
+
+template <class P>
+const Config<P>& config_named(const Configs<P>& configs, std::string_view name) {
+  for (const Config<P>& config : configs) {
+    if (config.name == name) return config;
+  }
+  std::string names;
+  for (const Config<P>& config : configs) names += std::string(config.name) + ", ";
+  fail("config must be one of ", names, "but is ", name);
+}
+
+// Takes the config with the lowest estimate, unless one is given.
+template <class P>
+const Config<P>& choose(const Configs<P>& configs, const P& p, const Gpu& gpu,
+                        const Config<P>* given = nullptr) {
+  const Config<P>* best = nullptr;
+  double least = 0;
+  for (const Config<P>& config : configs) {
+    if ((given && given != &config) || !config.supports(p, gpu)) continue;
+    const double us = config.estimate_us(p, gpu);
+    if (!best || us < least) best = &config, least = us;
+  }
+  require(best, "config must support M, N, K, L = ", p.m, ", ", p.n, ", ", p.k, ", ", p.l, ", but ",
+          given ? given->name : "every one", " declines");
+  static const char* const print = std::getenv("NVFP4_PRINT_CONFIG");
+  if (print && *print == '1') {
+    std::fprintf(stderr, "nvfp4_dual_gemm: %dx%dx%dx%d takes %s, estimated at %.1f us\n", p.m, p.n,
+                 p.k, p.l, std::string(best->name).c_str(), least);
+  }
+  return *best;
+}
+
+template <class P>
+Plan dispatch(const Configs<P>& configs, const P& p, std::string_view name = {}) {
+  const Config<P>* given = name.empty() ? nullptr : &config_named(configs, name);
+  if (p.m == 0 || p.n == 0 || p.l == 0) return {};
+  if (p.k == 0) return plan_zero_fill(p);
+  const Gpu gpu = current_gpu();
+  return choose(configs, p, gpu, given).plan(p, gpu);
+}
+
+}  // namespace nvfp4

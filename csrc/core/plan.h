@@ -1,0 +1,32 @@
+// The seam between kernels and launchers. A config turns a Problem into a Plan and launches
+// nothing; a launcher decides where the Plan runs and knows no kernel.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace nvfp4 {
+
+struct Plan {
+  const void* kernel = nullptr;  // Null when the output is empty.
+  unsigned ctas = 0;
+  unsigned ctas_per_cluster = 1;
+  unsigned threads = 0;
+  unsigned shared_bytes = 0;
+  alignas(128) unsigned char params[1152];  // The kernel's only argument.
+};
+
+template <class Params>
+Plan make_plan(void (*kernel)(Params), const Params& params, int64_t ctas,
+               unsigned ctas_per_cluster, unsigned threads, unsigned shared_bytes) {
+  static_assert(sizeof(Params) <= sizeof(Plan::params));
+  require(ctas <= INT32_MAX, "c must fit a grid of 2^31 - 1 CTAs, but needs ", ctas);
+  Plan plan{reinterpret_cast<const void*>(kernel), static_cast<unsigned>(ctas), ctas_per_cluster,
+            threads, shared_bytes};
+  std::memcpy(plan.params, &params, sizeof params);
+  return plan;
+}
+
+}  // namespace nvfp4

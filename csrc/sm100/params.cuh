@@ -1,0 +1,34 @@
+// What every role of the Blackwell kernel is given.
+#pragma once
+
+#include "core/tensor_map.h"
+#include "ptx/cluster.cuh"
+#include "ptx/mbarrier.cuh"
+#include "ptx/memory.cuh"
+#include "ptx/tcgen05_pair.cuh"
+#include "sm100/schedule.cuh"
+
+namespace nvfp4::sm100 {
+
+using ptx::shared_address;
+
+template <class Tile>
+struct Params {
+  CUtensorMap a, b1, b2, sfa, sfb1, sfb2;
+  TileOrder order;
+  int stages;  // Along K. The last is padded with zeros.
+  ptx::CachePolicy weight_policy;
+  uint16_t* c;
+  int m, n;
+  bool rows_start_sectors;  // Every row of c starts at a multiple of 32 bytes.
+  typename Tile::Op::Epilogue::Params epilogue;
+};
+
+inline constexpr int kLeader = 0;
+inline constexpr auto kActivationPolicy = ptx::CachePolicy::kEvictNormal;
+
+__device__ inline void wait(uint64_t& barrier, uint32_t parity) {
+  ptx::mbarrier_wait_cluster(shared_address(&barrier), parity);
+}
+
+}  // namespace nvfp4::sm100
