@@ -221,8 +221,6 @@ SOURCES["core/problem.h"] = r"""
 // One call, after its arguments have been checked: what every kernel may assume.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 
 namespace nvfp4 {
@@ -235,23 +233,11 @@ struct Operand {
   int64_t scales_batch_stride_bytes;
 };
 
-// Multiplies one of the two products: by `value`, and by `*on_device` too unless that is null.
-struct Factor {
-  const float* on_device = nullptr;
-  float value = 1.0f;
-
-  __device__ float read() const { return on_device ? value * *on_device : value; }
-};
-
-enum class OutputType : int { kFloat16, kBfloat16 };
-
-// c = silu(alpha1 * a @ b1.T) * (alpha2 * a @ b2.T), for each of l batches.
+// c = silu(a @ b1.T) * (a @ b2.T), for each of l batches.
 struct Problem {
   int m, n, k, l;  // Any may be zero. n is a multiple of 8, and k of 64.
   Operand a, b1, b2;
   void* c;  // Dense (l, m, n), at a multiple of 16 bytes.
-  OutputType output_type = OutputType::kFloat16;
-  Factor alpha1, alpha2;
 };
 
 }  // namespace nvfp4
@@ -521,7 +507,14 @@ struct Plan {
   unsigned ctas_per_cluster = 1;
   unsigned threads = 0;
   unsigned shared_bytes = 0;
+  // Device memory for this launch alone, holding anything, at a multiple of 16 bytes.
+  size_t workspace_bytes = 0;
+  size_t workspace_offset = 0;              // Where in `params` its address goes.
   alignas(128) unsigned char params[1152];  // The kernel's only argument.
+
+  void set_workspace(void* address) {
+    std::memcpy(params + workspace_offset, &address, sizeof address);
+  }
 };
 
 template <class Params>
@@ -613,7 +606,8 @@ inline void allow_shared_memory(const Plan& plan) {
   allowed = {plan.kernel, device};
 }
 
-// Enqueues `plan`. The caller sets where in `launch`, and may add one attribute of its own.
+// Enqueues `plan`, once it has its workspace. The caller sets where in `launch`, and may add one
+// attribute of its own.
 inline void enqueue(const Plan& plan, cudaLaunchConfig_t launch = {},
                     const cudaLaunchAttribute* extra = nullptr) {
   if (!plan.kernel) return;
@@ -689,6 +683,7 @@ SOURCES["contest/launcher.cpp"] = r"""
 // default queue, as the contest requires. It includes as little of torch as it can, since those
 // headers are most of the build time.
 #include <ATen/core/Tensor.h>
+#include <c10/core/Allocator.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
@@ -706,7 +701,14 @@ void run(const at::Tensor& a, const at::Tensor& b1, const at::Tensor& b2, const 
   const Problem problem = contest_problem({view_of(a), view_of(b1), view_of(b2), view_of(sfa),
                                            view_of(sfb1), view_of(sfb2), view_of(c)});
   const c10::DeviceGuard on_their_gpu(a.device());
-  enqueue(plan(problem, config));
+  Plan launch = plan(problem, config);
+  c10::DataPtr
+      workspace;  // Goes back to torch's allocator, which reuses it only behind this launch.
+  if (launch.workspace_bytes) {
+    workspace = c10::GetAllocator(a.device().type())->allocate(launch.workspace_bytes);
+    launch.set_workspace(workspace.get());
+  }
+  enqueue(launch);
 }
 
 // The name holds a hash of the source, since torch aborts if one name is registered twice.
@@ -722,6 +724,97 @@ NVFP4_LIBRARY(TORCH_EXTENSION_NAME, library) {
 }
 
 }  // namespace
+}  // namespace nvfp4
+"""
+
+SOURCES["ptx/math.cuh"] = r"""
+// Special functions, conversions, and a logic instruction that the compiler would split up.
+// PTX ISA, "Floating Point Instructions", "cvt" and "lop3".
+#pragma once
+
+#include <cstdint>
+
+namespace nvfp4::ptx {
+
+// 2^x within 2 ulp.
+__device__ inline float ex2_approx(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// 1 / x within 1 ulp.
+__device__ inline float rcp_approx(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline uint32_t cvt_f16x2(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// The bits of `ones` where `mask` is set, and those of `zeros` elsewhere.
+__device__ inline uint32_t lop3_select(uint32_t mask, uint32_t ones, uint32_t zeros) {
+  asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(ones) : "r"(ones), "r"(zeros), "r"(mask));
+  return ones;
+}
+
+}  // namespace nvfp4::ptx
+"""
+
+SOURCES["core/decode.cuh"] = r"""
+// NVFP4 to 16-bit floats, exactly, in registers, for tensor cores that have no FP4.
+#pragma once
+
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include "ptx/math.cuh"
+
+namespace nvfp4 {
+
+// Shifting left by factors that the compiler cannot see gives the logic pipe and the multiply pipe
+// seven each of the 14 instructions below.
+static __constant__ uint32_t times_2 = 2, times_256 = 256;
+
+// With its sign at bit 15 and its other bits at 11 to 9, a code is an fp16 of 2^-14 times its
+// value, subnormals included. Multiplying by a scale rounds nothing: the product has at most 6
+// significant bits, and is a multiple of 2^-14 * 0.5 * 2^-9, which is fp16's smallest step.
+struct ToFloat16 {
+  using Element = __half;
+  using Pair = __half2;
+  static constexpr float kShortBy = 0x1p14f;  // The true values over the decoded ones.
+
+  // The two scales in the low half of `bytes`.
+  __device__ static Pair scales(uint32_t bytes) {
+    return __nv_cvt_fp8x2_to_halfraw2(bytes, __NV_E4M3);
+  }
+
+  // The 8 codes of a word, times the first or second of `scales`. Register i holds codes i and i
+  // + 4.
+  __device__ static uint4 word(uint32_t codes, Pair scales, bool second) {
+    const Pair scale = second ? __high2half2(scales) : __low2half2(scales);
+    const auto finish = [scale](uint32_t bits) {
+      bits &= 0x8E008E00;
+      const __half2 product = __hmul2(reinterpret_cast<const __half2&>(bits), scale);
+      return reinterpret_cast<const uint32_t&>(product);
+    };
+    // Each byte of `low` and `high` becomes the top byte of an fp16, but for bits that the mask
+    // drops. A low nibble's sign rides a carry up to bit 7; a high nibble's is there already.
+    const uint32_t low = (codes & 0x0F0F0F0F) * times_2 + 0x70707070;
+    const uint32_t high = ptx::lop3_select(0x80808080, codes, codes >> 3);
+    return {finish(low * times_256), finish(high * times_256), finish(low), finish(high)};
+  }
+};
+
+// How a kernel that decodes is to treat its activations. The library has 16-bit formats too.
+struct Nvfp4 {
+  static constexpr bool kPacked = true;
+  using Decode = ToFloat16;
+  static constexpr float kSumScale = Decode::kShortBy * Decode::kShortBy;
+};
+
 }  // namespace nvfp4
 """
 
@@ -776,10 +869,17 @@ __device__ inline void cluster_wait() {
 }
 
 // These two do nothing unless the launcher asked for a programmatic dependent launch.
-__device__ inline void griddepcontrol_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+// Before sm_90 there is no such launch.
+__device__ inline void griddepcontrol_wait() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 __device__ inline void griddepcontrol_launch_dependents() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 }  // namespace nvfp4::ptx
@@ -885,50 +985,9 @@ Plan dispatch(const Configs<P>& configs, const P& p, std::string_view name = {})
 }  // namespace nvfp4
 """
 
-SOURCES["ptx/math.cuh"] = r"""
-// Special functions, conversions, and a logic instruction that the compiler would split up.
-// PTX ISA, "Floating Point Instructions", "cvt" and "lop3".
-#pragma once
-
-#include <cstdint>
-
-namespace nvfp4::ptx {
-
-// 2^x within 2 ulp.
-__device__ inline float ex2_approx(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-// 1 / x within 1 ulp.
-__device__ inline float rcp_approx(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-__device__ inline uint32_t cvt_f16x2(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-__device__ inline uint32_t cvt_bf16x2(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-// The bits of `ones` where `mask` is set, and those of `zeros` elsewhere.
-__device__ inline uint32_t lop3_select(uint32_t mask, uint32_t ones, uint32_t zeros) {
-  asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(ones) : "r"(ones), "r"(zeros), "r"(mask));
-  return ones;
-}
-
-}  // namespace nvfp4::ptx
-"""
-
 SOURCES["epilogue/silu.cuh"] = r"""
-// From two fp32 sums to one 16-bit output: the factors, SiLU, the product and the rounding.
+// The contest's epilogue, and the model for the library's. An epilogue turns fp32 sums into
+// outputs.
 #pragma once
 
 #include "core/problem.h"
@@ -936,49 +995,62 @@ SOURCES["epilogue/silu.cuh"] = r"""
 
 namespace nvfp4 {
 
-// An output is a gate times an up sum. The gate can be worked out before the up sum exists.
+inline constexpr float kLog2e = 1.4426950408889634f;
+
+// Multiplies x by factor / (1 + 2^tx), and y likewise, to a few ulp. A sigmoid through tanh.approx
+// would be cheaper, but its error is absolute and swamps the negative tail.
+//
+// One reciprocal serves both. Exponentials of -|t| keep each denominator in [1, 2], so their
+// product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
+__device__ inline void times_sigmoids(float& x, float& y, float tx, float ty, float factor) {
+  const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
+  const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
+  const float common = factor * ptx::rcp_approx((1.0f + ex) * (1.0f + ey));
+  x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
+  y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
+}
+
 class Silu {
  public:
-  struct Params {
-    Factor alpha1, alpha2;
-    OutputType output_type;
-  };
-  static Params params(const Problem& p) { return {p.alpha1, p.alpha2, p.output_type}; }
+  // An output comes from two sums. Otherwise each sum is an output, made by finish(sum, row,
+  // column).
+  static constexpr bool kGated = true;
+  using Output = uint16_t;
 
-  // Reads the factors from device memory, so it must follow griddepcontrol.wait. `sum_scale` undoes
-  // a power of two that the kernel's sums carry.
-  __device__ explicit Silu(const Params& params, float sum_scale = 1.0f)
-      : bfloat16_(params.output_type == OutputType::kBfloat16) {
-    const float alpha1 = params.alpha1.read() * sum_scale;
-    to_exponent_ = alpha1 * -1.4426950408889634f;  // -log2(e)
-    both_factors_ = alpha1 * (params.alpha2.read() * sum_scale);
+  struct Params {};
+  static Params params(const Problem&) { return {}; }
+
+  // `sum_scale` undoes a power of two that the kernel's sums carry. Other epilogues read device
+  // memory here and in row(), so both must follow griddepcontrol.wait.
+  __device__ Silu(Params, float sum_scale, int /*batch*/) : sum_scale_(sum_scale) {}
+
+  // What is particular to a row of c, which must exist.
+  struct Row {};
+  __device__ Row row(int64_t) const { return {}; }
+
+  // All that can be done to two gate sums before their up sums exist.
+  __device__ void early(float& x, float& y, Row, Row) const {
+    const float to_exponent = sum_scale_ * -kLog2e;
+    times_sigmoids(x, y, x * to_exponent, y * to_exponent, sum_scale_ * sum_scale_);
   }
 
-  // Turns each of two gate sums into silu(alpha1 * sum) * alpha2, to a few ulp. A sigmoid through
-  // tanh.approx would be cheaper, but its error is absolute and swamps the negative tail.
-  //
-  // One reciprocal serves both. Exponentials of -|x| keep each denominator in [1, 2], so their
-  // product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
-  __device__ void early(float& x, float& y) const {
-    const float tx = x * to_exponent_, ty = y * to_exponent_;
-    const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
-    const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
-    const float common = both_factors_ * ptx::rcp_approx((1.0f + ex) * (1.0f + ey));
-    x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
-    y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
-  }
+  __device__ float combine(float early, float up, Row) const { return early * up; }
 
-  __device__ float combine(float early, float up) const { return early * up; }
-
-  // Rounds two outputs to nearest, in the output's type.
-  __device__ uint32_t pack(float low, float high) const {
-    return bfloat16_ ? ptx::cvt_bf16x2(low, high) : ptx::cvt_f16x2(low, high);
-  }
+  // Rounds two outputs to nearest.
+  __device__ uint32_t pack(float low, float high) const { return ptx::cvt_f16x2(low, high); }
 
  private:
-  float to_exponent_, both_factors_;
-  bool bfloat16_;
+  float sum_scale_;
 };
+
+// Rounds and stores 1, 2 or 4 neighbouring outputs, at a multiple of their size.
+template <class Epilogue, int kCount>
+__device__ void store(const Epilogue& epilogue, uint16_t* to, const float (&v)[kCount]) {
+  const uint32_t low = epilogue.pack(v[0], v[kCount > 1]);
+  if constexpr (kCount == 1) *to = low;
+  if constexpr (kCount == 2) *reinterpret_cast<uint32_t*>(to) = low;
+  if constexpr (kCount == 4) *reinterpret_cast<uint2*>(to) = {low, epilogue.pack(v[2], v[3])};
+}
 
 }  // namespace nvfp4
 """
@@ -1424,7 +1496,7 @@ __device__ inline void bar_arrive(int barrier, int threads) {
 }  // namespace nvfp4::ptx
 """
 
-SOURCES["sm90/decode.cuh"] = r"""
+SOURCES["sm90/reader.cuh"] = r"""
 // NVFP4 to fp16, exactly, in registers.
 //
 // A dot product does not care in which order K is visited, as long as both operands agree. So the
@@ -1433,41 +1505,13 @@ SOURCES["sm90/decode.cuh"] = r"""
 // are 32 adjacent bytes and one word of scales. Step j of the stage is every lane's block j of 16.
 #pragma once
 
-#include <cuda_fp16.h>
-#include <cuda_fp8.h>
-
+#include "core/decode.cuh"
 #include "core/pipeline.cuh"
-#include "ptx/math.cuh"
 #include "ptx/memory.cuh"
 
 namespace nvfp4::sm90 {
 
 inline constexpr int kStepK = 64;
-
-// Decoded values are 2^-14 times the true ones, so a sum of products is short by this factor.
-inline constexpr float kSumScale = 0x1p28f;
-
-// Beside a running wgmma, the logic pipe and the multiply pipe each issue once in four cycles.
-// Shifting left by factors that the compiler cannot see gives each pipe seven of the 14 below.
-static __constant__ uint32_t times_2 = 2, times_256 = 256;
-
-// Decodes the 8 codes of a word in 14 instructions. Register i holds codes i and i + 4.
-//
-// With its sign at bit 15 and its other bits at 11 to 9, a code is an fp16 of 2^-14 times its
-// value, subnormals included. Multiplying by a scale rounds nothing: the product has at most 6
-// significant bits, and is a multiple of 2^-14 * 0.5 * 2^-9, which is fp16's smallest step.
-__device__ inline uint4 decode_word(uint32_t codes, __half2 scale) {
-  const auto finish = [scale](uint32_t bits) {
-    bits &= 0x8E008E00;
-    const __half2 product = __hmul2(reinterpret_cast<const __half2&>(bits), scale);
-    return reinterpret_cast<const uint32_t&>(product);
-  };
-  // Each byte of `low` and `high` becomes the top byte of an fp16, but for bits that the mask
-  // drops. A low nibble's sign rides a carry up to bit 7; a high nibble's is there already.
-  const uint32_t low = (codes & 0x0F0F0F0F) * times_2 + 0x70707070;
-  const uint32_t high = ptx::lop3_select(0x80808080, codes, codes >> 3);
-  return {finish(low * times_256), finish(high * times_256), finish(low), finish(high)};
-}
 
 // One lane's share of one row, as it moves through a stage.
 class RowReader {
@@ -1492,8 +1536,8 @@ class RowReader {
   // The first or second 8 codes of this lane's block in `step`, as four pairs of fp16.
   __device__ uint4 decode(int step, int word) const {
     const __half2 scales = __nv_cvt_fp8x2_to_halfraw2(scales_ >> step / 2 * 16, __NV_E4M3);
-    if (step % 2 == 0) return decode_word(word ? codes_.y : codes_.x, __low2half2(scales));
-    return decode_word(word ? codes_.w : codes_.z, __high2half2(scales));
+    if (step % 2 == 0) return ToFloat16::word(word ? codes_.y : codes_.x, scales, false);
+    return ToFloat16::word(word ? codes_.w : codes_.z, scales, true);
   }
 
  private:
@@ -1511,7 +1555,7 @@ SOURCES["sm90/tile.cuh"] = r"""
 
 #include "core/tensor_map.h"
 #include "ptx/tma.cuh"
-#include "sm90/decode.cuh"
+#include "sm90/reader.cuh"
 
 namespace nvfp4::sm90 {
 
@@ -1810,10 +1854,12 @@ class PanelOutput {
   // Finishes the outputs, transposes them into rows of C with a 64-byte swizzle, and starts TMA.
   __device__ void store(const PanelSums<Tile>& sums, const typename Tile::Op::Epilogue& epilogue,
                         const Params<typename Tile::Op>& params, const Work& work) const {
+    const auto row_of = epilogue.row(0);
     const auto two_outputs = [&](const float* s) {
       float first = s[0], second = s[1];
-      epilogue.early(first, second);
-      return epilogue.pack(epilogue.combine(first, s[2]), epilogue.combine(second, s[3]));
+      epilogue.early(first, second, row_of, row_of);
+      return epilogue.pack(epilogue.combine(first, s[2], row_of),
+                           epilogue.combine(second, s[3], row_of));
     };
     const int warp = thread() / 32, row = thread() % 16;
     const int column = (warp ^ row / 2 % 4) * 8;
@@ -2002,7 +2048,7 @@ __device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach],
 template <class Tile>
 __device__ void run_consumer(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
                              const Work& work, int consumer) {
-  const typename Tile::Op::Epilogue epilogue(params.epilogue, kSumScale);
+  const typename Tile::Op::Epilogue epilogue(params.epilogue, Nvfp4::kSumScale, 0);
   const auto output = [&](int p) {
     return PanelOutput<Tile>(params, shared, consumer * Tile::kPanelsEach + p);
   };
@@ -2118,12 +2164,12 @@ int count_stages(const Problem& p) {
 }
 
 template <class Tile>
-bool supports(const Problem& p, const Gpu&) {
+bool supports(const typename Tile::Op::Problem& p, const Gpu&) {
   return count_pairs<Tile>(p) * kPairCtas <= INT32_MAX;
 }
 
 template <class Tile>
-Plan plan_tiles(const Problem& p, const Gpu& gpu) {
+Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const auto weights = [&](const Operand& b) { return codes_map(p, b, p.n, Tile::kColumns); };
   const auto scales = [&](const Operand& b) {
     return scales_map(p, b, p.n, Tile::kWeightScaleBlocks);
@@ -2150,7 +2196,7 @@ Plan plan_tiles(const Problem& p, const Gpu& gpu) {
 // Waves, times a CTA's fixed cost plus its steps. A step takes the tensor cores' time, unless the
 // rows that it decodes crowd them out. The constants are a fit to cycle counts on an H200.
 template <class Tile>
-double estimate_us(const Problem& p, const Gpu& gpu) {
+double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   constexpr double kTensor = 2 * Tile::kRows * Tile::kPanels;
   constexpr double kCrowded = 150 + 0.55 * kTensor + Tile::kDecodedRows + 2 * Tile::kColumns;
   constexpr double kFixed = 4000 + kTensor * (Tile::kSplitsK ? 4 : 2.5);
@@ -2160,7 +2206,7 @@ double estimate_us(const Problem& p, const Gpu& gpu) {
 
 // Named for one CTA's rows x columns of C, with "/2" where the pair splits K.
 template <class Op, int kRows, int kColumns, Pairing kPairing>
-Config<Problem> config(std::string_view name) {
+Config<typename Op::Problem> config(std::string_view name) {
   using Tile = TileConfig<Op, kRows, kColumns, kPairing>;
   return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
 }
@@ -2863,7 +2909,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
   };
 
   ptx::griddepcontrol_wait();
-  const typename Tile::Op::Epilogue epilogue(p.epilogue);
+  const typename Tile::Op::Epilogue epilogue(p.epilogue, 1.0f, 0);
   p.order.for_each(p.order.first(), [&](Place place, uint32_t round) {
     // For the first tile, this tells the leader that this CTA's TMEM has been allocated.
     ptx::tcgen05_fence_before_thread_sync();
@@ -2877,6 +2923,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
     const int column = place.column + warp_column;
     const int columns_left = row < p.m ? p.n - column : 0;
     uint16_t* out = p.c + (int64_t{place.batch} * p.m + row) * p.n + column;
+    const auto own = epilogue.row(min(row, p.m - 1));
 
     // Warps below the last row skip the SiLU. Without a branch here ptxas lifts the second wait,
     // which can suspend the warp, into the middle of it.
@@ -2888,7 +2935,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
         ptx::tcgen05_ld_32x32b(gate[r], sums + Tile::kGateColumn + r * kRun);
         ptx::tcgen05_wait_ld();
 #pragma unroll
-        for (int i = 0; i < kRun; i += 2) epilogue.early(gate[r][i], gate[r][i + 1]);
+        for (int i = 0; i < kRun; i += 2) epilogue.early(gate[r][i], gate[r][i + 1], own, own);
       }
     }
 
@@ -2901,8 +2948,8 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
       ptx::tcgen05_wait_ld();
 #pragma unroll
       for (int i = 0; i < kRun; i += 2) {
-        pairs[i / 2] = epilogue.pack(epilogue.combine(gate[r][i], up[i]),
-                                     epilogue.combine(gate[r][i + 1], up[i + 1]));
+        pairs[i / 2] = epilogue.pack(epilogue.combine(gate[r][i], up[i], own),
+                                     epilogue.combine(gate[r][i + 1], up[i + 1], own));
       }
       store_run(out + r * kRun, pairs, columns_left - r * kRun, p.rows_start_sectors);
       __syncwarp();
@@ -3032,12 +3079,12 @@ namespace nvfp4::sm100 {
 inline int resident_pairs(int sms) { return std::max(sms / kPairCtas, 1); }
 
 template <class Tile>
-bool supports(const Problem& p, const Gpu&) {
+bool supports(const typename Tile::Op::Problem& p, const Gpu&) {
   return count_tiles(p, Tile::kColumns) <= INT32_MAX;
 }
 
 template <class Tile>
-Plan plan_tiles(const Problem& p, const Gpu& gpu) {
+Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const TileOrder order = TileOrder::of(p, Tile::kColumns);
   const uint32_t pairs = std::min<uint32_t>(order.tiles, resident_pairs(gpu.sms));
   // In a single wave, everything that needs a weight reads it at about the same time.
@@ -3064,7 +3111,7 @@ Plan plan_tiles(const Problem& p, const Gpu& gpu) {
 
 // A stage takes as long as the slower of its loads and its MMAs, at published B200 rates.
 template <class Tile>
-double estimate_us(const Problem& p, const Gpu& gpu) {
+double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965;
   const double stage =
       std::max(sizeof(typename Tile::Stage) / kFillBytesPerCycle, 2.0 * Tile::kProductCycles);
@@ -3073,7 +3120,7 @@ double estimate_us(const Problem& p, const Gpu& gpu) {
 }
 
 template <class Op, int kColumns>
-Config<Problem> config(std::string_view name) {
+Config<typename Op::Problem> config(std::string_view name) {
   using Tile = TileConfig<Op, kColumns>;
   return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
 }
@@ -3085,6 +3132,7 @@ SOURCES["contest/kernels.cu"] = r"""
 // The contest's kernel instances. This half of a build never sees torch:
 //   nvcc -std=c++17 -Icsrc -DNVFP4_ARCH=90 -gencode=arch=compute_90a,code=sm_90a
 #include "contest/kernels.h"
+#include "core/decode.cuh"
 #include "core/dispatch.cuh"
 #include "epilogue/silu.cuh"
 
@@ -3103,7 +3151,9 @@ namespace nvfp4 {
 // What a kernel is to compute. The library has other such types.
 struct Contest {
   using Problem = nvfp4::Problem;
+  using Activations = Nvfp4;
   using Epilogue = Silu;
+  static constexpr bool kRouted = false;
 };
 
 #if NVFP4_ARCH == 90

@@ -1,6 +1,7 @@
 // The contest's kernel instances. This half of a build never sees torch:
 //   nvcc -std=c++17 -Icsrc -DNVFP4_ARCH=90 -gencode=arch=compute_90a,code=sm_90a
 #include "contest/kernels.h"
+#include "core/decode.cuh"
 #include "core/dispatch.cuh"
 #include "epilogue/silu.cuh"
 
@@ -19,7 +20,9 @@ namespace nvfp4 {
 // What a kernel is to compute. The library has other such types.
 struct Contest {
   using Problem = nvfp4::Problem;
+  using Activations = Nvfp4;
   using Epilogue = Silu;
+  static constexpr bool kRouted = false;
 };
 
 #if NVFP4_ARCH == 90

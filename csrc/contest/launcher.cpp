@@ -2,6 +2,7 @@
 // default queue, as the contest requires. It includes as little of torch as it can, since those
 // headers are most of the build time.
 #include <ATen/core/Tensor.h>
+#include <c10/core/Allocator.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
@@ -19,7 +20,14 @@ void run(const at::Tensor& a, const at::Tensor& b1, const at::Tensor& b2, const 
   const Problem problem = contest_problem({view_of(a), view_of(b1), view_of(b2), view_of(sfa),
                                            view_of(sfb1), view_of(sfb2), view_of(c)});
   const c10::DeviceGuard on_their_gpu(a.device());
-  enqueue(plan(problem, config));
+  Plan launch = plan(problem, config);
+  c10::DataPtr
+      workspace;  // Goes back to torch's allocator, which reuses it only behind this launch.
+  if (launch.workspace_bytes) {
+    workspace = c10::GetAllocator(a.device().type())->allocate(launch.workspace_bytes);
+    launch.set_workspace(workspace.get());
+  }
+  enqueue(launch);
 }
 
 // The name holds a hash of the source, since torch aborts if one name is registered twice.

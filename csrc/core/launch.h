@@ -19,7 +19,8 @@ inline void allow_shared_memory(const Plan& plan) {
   allowed = {plan.kernel, device};
 }
 
-// Enqueues `plan`. The caller sets where in `launch`, and may add one attribute of its own.
+// Enqueues `plan`, once it has its workspace. The caller sets where in `launch`, and may add one
+// attribute of its own.
 inline void enqueue(const Plan& plan, cudaLaunchConfig_t launch = {},
                     const cudaLaunchAttribute* extra = nullptr) {
   if (!plan.kernel) return;

@@ -15,7 +15,14 @@ struct Plan {
   unsigned ctas_per_cluster = 1;
   unsigned threads = 0;
   unsigned shared_bytes = 0;
+  // Device memory for this launch alone, holding anything, at a multiple of 16 bytes.
+  size_t workspace_bytes = 0;
+  size_t workspace_offset = 0;              // Where in `params` its address goes.
   alignas(128) unsigned char params[1152];  // The kernel's only argument.
+
+  void set_workspace(void* address) {
+    std::memcpy(params + workspace_offset, &address, sizeof address);
+  }
 };
 
 template <class Params>

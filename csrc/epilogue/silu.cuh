@@ -1,4 +1,5 @@
-// From two fp32 sums to one 16-bit output: the factors, SiLU, the product and the rounding.
+// The contest's epilogue, and the model for the library's. An epilogue turns fp32 sums into
+// outputs.
 #pragma once
 
 #include "core/problem.h"
@@ -6,48 +7,61 @@
 
 namespace nvfp4 {
 
-// An output is a gate times an up sum. The gate can be worked out before the up sum exists.
+inline constexpr float kLog2e = 1.4426950408889634f;
+
+// Multiplies x by factor / (1 + 2^tx), and y likewise, to a few ulp. A sigmoid through tanh.approx
+// would be cheaper, but its error is absolute and swamps the negative tail.
+//
+// One reciprocal serves both. Exponentials of -|t| keep each denominator in [1, 2], so their
+// product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
+__device__ inline void times_sigmoids(float& x, float& y, float tx, float ty, float factor) {
+  const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
+  const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
+  const float common = factor * ptx::rcp_approx((1.0f + ex) * (1.0f + ey));
+  x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
+  y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
+}
+
 class Silu {
  public:
-  struct Params {
-    Factor alpha1, alpha2;
-    OutputType output_type;
-  };
-  static Params params(const Problem& p) { return {p.alpha1, p.alpha2, p.output_type}; }
+  // An output comes from two sums. Otherwise each sum is an output, made by finish(sum, row,
+  // column).
+  static constexpr bool kGated = true;
+  using Output = uint16_t;
 
-  // Reads the factors from device memory, so it must follow griddepcontrol.wait. `sum_scale` undoes
-  // a power of two that the kernel's sums carry.
-  __device__ explicit Silu(const Params& params, float sum_scale = 1.0f)
-      : bfloat16_(params.output_type == OutputType::kBfloat16) {
-    const float alpha1 = params.alpha1.read() * sum_scale;
-    to_exponent_ = alpha1 * -1.4426950408889634f;  // -log2(e)
-    both_factors_ = alpha1 * (params.alpha2.read() * sum_scale);
+  struct Params {};
+  static Params params(const Problem&) { return {}; }
+
+  // `sum_scale` undoes a power of two that the kernel's sums carry. Other epilogues read device
+  // memory here and in row(), so both must follow griddepcontrol.wait.
+  __device__ Silu(Params, float sum_scale, int /*batch*/) : sum_scale_(sum_scale) {}
+
+  // What is particular to a row of c, which must exist.
+  struct Row {};
+  __device__ Row row(int64_t) const { return {}; }
+
+  // All that can be done to two gate sums before their up sums exist.
+  __device__ void early(float& x, float& y, Row, Row) const {
+    const float to_exponent = sum_scale_ * -kLog2e;
+    times_sigmoids(x, y, x * to_exponent, y * to_exponent, sum_scale_ * sum_scale_);
   }
 
-  // Turns each of two gate sums into silu(alpha1 * sum) * alpha2, to a few ulp. A sigmoid through
-  // tanh.approx would be cheaper, but its error is absolute and swamps the negative tail.
-  //
-  // One reciprocal serves both. Exponentials of -|x| keep each denominator in [1, 2], so their
-  // product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
-  __device__ void early(float& x, float& y) const {
-    const float tx = x * to_exponent_, ty = y * to_exponent_;
-    const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
-    const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
-    const float common = both_factors_ * ptx::rcp_approx((1.0f + ex) * (1.0f + ey));
-    x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
-    y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
-  }
+  __device__ float combine(float early, float up, Row) const { return early * up; }
 
-  __device__ float combine(float early, float up) const { return early * up; }
-
-  // Rounds two outputs to nearest, in the output's type.
-  __device__ uint32_t pack(float low, float high) const {
-    return bfloat16_ ? ptx::cvt_bf16x2(low, high) : ptx::cvt_f16x2(low, high);
-  }
+  // Rounds two outputs to nearest.
+  __device__ uint32_t pack(float low, float high) const { return ptx::cvt_f16x2(low, high); }
 
  private:
-  float to_exponent_, both_factors_;
-  bool bfloat16_;
+  float sum_scale_;
 };
+
+// Rounds and stores 1, 2 or 4 neighbouring outputs, at a multiple of their size.
+template <class Epilogue, int kCount>
+__device__ void store(const Epilogue& epilogue, uint16_t* to, const float (&v)[kCount]) {
+  const uint32_t low = epilogue.pack(v[0], v[kCount > 1]);
+  if constexpr (kCount == 1) *to = low;
+  if constexpr (kCount == 2) *reinterpret_cast<uint32_t*>(to) = low;
+  if constexpr (kCount == 4) *reinterpret_cast<uint2*>(to) = {low, epilogue.pack(v[2], v[3])};
+}
 
 }  // namespace nvfp4

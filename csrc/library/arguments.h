@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "core/problem.h"
 #include "core/rules.h"
+#include "library/operation.h"
 #include "library/quantize.h"
 
 namespace nvfp4::checks {

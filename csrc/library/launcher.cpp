@@ -8,7 +8,6 @@
 #include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
 
-#include "contest/kernels.h"
 #include "core/launch.h"
 #include "core/torch_view.h"
 #include "library/arguments.h"
@@ -46,7 +45,7 @@ Tensor run_dual_gemm(const Tensor& a, const Tensor& b1, const Tensor& b2, const 
                      at::ScalarType out_dtype, const Tensor* out) {
   const TensorView operands[] = {view_of(a),   view_of(b1),   view_of(b2),
                                  view_of(sfa), view_of(sfb1), view_of(sfb2)};
-  Problem problem = checks::checked_operands(operands);
+  Operation problem{checks::checked_operands(operands)};
   const std::optional<TensorView> factor1 = view_if_given(alpha1), factor2 = view_if_given(alpha2);
   problem.alpha1 = checks::checked_factor("alpha1", factor1, value1, "a", *operands);
   problem.alpha2 = checks::checked_factor("alpha2", factor2, value2, "a", *operands);
@@ -64,7 +63,9 @@ Tensor run_dual_gemm(const Tensor& a, const Tensor& b1, const Tensor& b2, const 
   Tensor c = out ? *out : empty({problem.m, problem.n}, out_dtype, a.device());
   problem.c = c.data_ptr();
   problem.output_type = out_dtype == at::kHalf ? OutputType::kFloat16 : OutputType::kBfloat16;
-  launch(plan(problem));
+  Plan plan;
+  nvfp4_plan(problem, "", plan);
+  launch(plan);
   return c;
 }
 

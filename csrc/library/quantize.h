@@ -3,8 +3,7 @@
 
 #include <cstdint>
 
-#include "core/plan.h"
-#include "core/problem.h"
+#include "library/operation.h"
 
 namespace nvfp4 {
 

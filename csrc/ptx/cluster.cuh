@@ -48,10 +48,17 @@ __device__ inline void cluster_wait() {
 }
 
 // These two do nothing unless the launcher asked for a programmatic dependent launch.
-__device__ inline void griddepcontrol_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+// Before sm_90 there is no such launch.
+__device__ inline void griddepcontrol_wait() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 __device__ inline void griddepcontrol_launch_dependents() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 }  // namespace nvfp4::ptx

@@ -24,12 +24,6 @@ __device__ inline uint32_t cvt_f16x2(float low, float high) {
   return pair;
 }
 
-__device__ inline uint32_t cvt_bf16x2(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
 // The bits of `ones` where `mask` is set, and those of `zeros` elsewhere.
 __device__ inline uint32_t lop3_select(uint32_t mask, uint32_t ones, uint32_t zeros) {
   asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(ones) : "r"(ones), "r"(zeros), "r"(mask));

@@ -12,12 +12,12 @@ namespace nvfp4::sm100 {
 inline int resident_pairs(int sms) { return std::max(sms / kPairCtas, 1); }
 
 template <class Tile>
-bool supports(const Problem& p, const Gpu&) {
+bool supports(const typename Tile::Op::Problem& p, const Gpu&) {
   return count_tiles(p, Tile::kColumns) <= INT32_MAX;
 }
 
 template <class Tile>
-Plan plan_tiles(const Problem& p, const Gpu& gpu) {
+Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const TileOrder order = TileOrder::of(p, Tile::kColumns);
   const uint32_t pairs = std::min<uint32_t>(order.tiles, resident_pairs(gpu.sms));
   // In a single wave, everything that needs a weight reads it at about the same time.
@@ -44,7 +44,7 @@ Plan plan_tiles(const Problem& p, const Gpu& gpu) {
 
 // A stage takes as long as the slower of its loads and its MMAs, at published B200 rates.
 template <class Tile>
-double estimate_us(const Problem& p, const Gpu& gpu) {
+double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965;
   const double stage =
       std::max(sizeof(typename Tile::Stage) / kFillBytesPerCycle, 2.0 * Tile::kProductCycles);
@@ -53,7 +53,7 @@ double estimate_us(const Problem& p, const Gpu& gpu) {
 }
 
 template <class Op, int kColumns>
-Config<Problem> config(std::string_view name) {
+Config<typename Op::Problem> config(std::string_view name) {
   using Tile = TileConfig<Op, kColumns>;
   return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
 }

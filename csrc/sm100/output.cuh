@@ -34,7 +34,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
   };
 
   ptx::griddepcontrol_wait();
-  const typename Tile::Op::Epilogue epilogue(p.epilogue);
+  const typename Tile::Op::Epilogue epilogue(p.epilogue, 1.0f, 0);
   p.order.for_each(p.order.first(), [&](Place place, uint32_t round) {
     // For the first tile, this tells the leader that this CTA's TMEM has been allocated.
     ptx::tcgen05_fence_before_thread_sync();
@@ -48,6 +48,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
     const int column = place.column + warp_column;
     const int columns_left = row < p.m ? p.n - column : 0;
     uint16_t* out = p.c + (int64_t{place.batch} * p.m + row) * p.n + column;
+    const auto own = epilogue.row(min(row, p.m - 1));
 
     // Warps below the last row skip the SiLU. Without a branch here ptxas lifts the second wait,
     // which can suspend the warp, into the middle of it.
@@ -59,7 +60,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
         ptx::tcgen05_ld_32x32b(gate[r], sums + Tile::kGateColumn + r * kRun);
         ptx::tcgen05_wait_ld();
 #pragma unroll
-        for (int i = 0; i < kRun; i += 2) epilogue.early(gate[r][i], gate[r][i + 1]);
+        for (int i = 0; i < kRun; i += 2) epilogue.early(gate[r][i], gate[r][i + 1], own, own);
       }
     }
 
@@ -72,8 +73,8 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
       ptx::tcgen05_wait_ld();
 #pragma unroll
       for (int i = 0; i < kRun; i += 2) {
-        pairs[i / 2] = epilogue.pack(epilogue.combine(gate[r][i], up[i]),
-                                     epilogue.combine(gate[r][i + 1], up[i + 1]));
+        pairs[i / 2] = epilogue.pack(epilogue.combine(gate[r][i], up[i], own),
+                                     epilogue.combine(gate[r][i + 1], up[i + 1], own));
       }
       store_run(out + r * kRun, pairs, columns_left - r * kRun, p.rows_start_sectors);
       __syncwarp();

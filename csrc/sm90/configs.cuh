@@ -24,12 +24,12 @@ int count_stages(const Problem& p) {
 }
 
 template <class Tile>
-bool supports(const Problem& p, const Gpu&) {
+bool supports(const typename Tile::Op::Problem& p, const Gpu&) {
   return count_pairs<Tile>(p) * kPairCtas <= INT32_MAX;
 }
 
 template <class Tile>
-Plan plan_tiles(const Problem& p, const Gpu& gpu) {
+Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const auto weights = [&](const Operand& b) { return codes_map(p, b, p.n, Tile::kColumns); };
   const auto scales = [&](const Operand& b) {
     return scales_map(p, b, p.n, Tile::kWeightScaleBlocks);
@@ -56,7 +56,7 @@ Plan plan_tiles(const Problem& p, const Gpu& gpu) {
 // Waves, times a CTA's fixed cost plus its steps. A step takes the tensor cores' time, unless the
 // rows that it decodes crowd them out. The constants are a fit to cycle counts on an H200.
 template <class Tile>
-double estimate_us(const Problem& p, const Gpu& gpu) {
+double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   constexpr double kTensor = 2 * Tile::kRows * Tile::kPanels;
   constexpr double kCrowded = 150 + 0.55 * kTensor + Tile::kDecodedRows + 2 * Tile::kColumns;
   constexpr double kFixed = 4000 + kTensor * (Tile::kSplitsK ? 4 : 2.5);
@@ -66,7 +66,7 @@ double estimate_us(const Problem& p, const Gpu& gpu) {
 
 // Named for one CTA's rows x columns of C, with "/2" where the pair splits K.
 template <class Op, int kRows, int kColumns, Pairing kPairing>
-Config<Problem> config(std::string_view name) {
+Config<typename Op::Problem> config(std::string_view name) {
   using Tile = TileConfig<Op, kRows, kColumns, kPairing>;
   return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
 }

@@ -138,7 +138,7 @@ __device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach],
 template <class Tile>
 __device__ void run_consumer(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
                              const Work& work, int consumer) {
-  const typename Tile::Op::Epilogue epilogue(params.epilogue, kSumScale);
+  const typename Tile::Op::Epilogue epilogue(params.epilogue, Nvfp4::kSumScale, 0);
   const auto output = [&](int p) {
     return PanelOutput<Tile>(params, shared, consumer * Tile::kPanelsEach + p);
   };

@@ -53,10 +53,12 @@ class PanelOutput {
   // Finishes the outputs, transposes them into rows of C with a 64-byte swizzle, and starts TMA.
   __device__ void store(const PanelSums<Tile>& sums, const typename Tile::Op::Epilogue& epilogue,
                         const Params<typename Tile::Op>& params, const Work& work) const {
+    const auto row_of = epilogue.row(0);
     const auto two_outputs = [&](const float* s) {
       float first = s[0], second = s[1];
-      epilogue.early(first, second);
-      return epilogue.pack(epilogue.combine(first, s[2]), epilogue.combine(second, s[3]));
+      epilogue.early(first, second, row_of, row_of);
+      return epilogue.pack(epilogue.combine(first, s[2], row_of),
+                           epilogue.combine(second, s[3], row_of));
     };
     const int warp = thread() / 32, row = thread() % 16;
     const int column = (warp ^ row / 2 % 4) * 8;

@@ -3,7 +3,7 @@
 
 #include "core/tensor_map.h"
 #include "ptx/tma.cuh"
-#include "sm90/decode.cuh"
+#include "sm90/reader.cuh"
 
 namespace nvfp4::sm90 {
 

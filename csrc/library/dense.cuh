@@ -1,0 +1,30 @@
+// The instances that dual_gemm and gemm both have.
+#pragma once
+
+#include "library/unit.cuh"
+
+namespace nvfp4 {
+
+template <class Op>
+Configs<Operation> dense_configs() {
+  Configs<Operation> configs;
+#if NVFP4_ARCH == 90
+  using sm90::Pairing;
+  if constexpr (Op::Activations::kPacked && Op::Epilogue::kGated) {
+    configs.push_back(sm90::config<Op, 128, 128, Pairing::kShareA>("128x128"));
+    configs.push_back(sm90::config<Op, 32, 64, Pairing::kSplitK>("32x64/2"));
+  }
+#elif NVFP4_ARCH == 100
+  if constexpr (Op::Activations::kPacked && Op::Epilogue::kGated) {
+    configs.push_back(sm100::config<Op, 64>("256x64"));
+    configs.push_back(sm100::config<Op, 128>("256x128"));
+  }
+#endif
+  return configs;
+}
+
+void nvfp4_plan(const Operation& operation, const char* config, Plan& plan) {
+  plan = dispatch(nvfp4_configs(), operation, config);
+}
+
+}  // namespace nvfp4
