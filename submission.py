@@ -584,6 +584,30 @@ std::vector<std::string> config_names();
 }  // namespace nvfp4
 """
 
+SOURCES["core/format.h"] = r"""
+// The geometry of NVFP4 and of its blocked scales.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace nvfp4 {
+
+// A scale block holds the 4 scales of 64 codes for each of 128 rows: one 32-bit word a row.
+inline constexpr int kScaleBlockRows = 128;
+inline constexpr int kScaleBlockK = 64;
+inline constexpr int kScaleBlockBytes = 512;
+
+// Where a row's word lies in its scale block.
+__host__ __device__ constexpr int scale_word_offset(int row) {
+  return row % 32 * 16 + row % kScaleBlockRows / 32 * 4;
+}
+
+// For x >= 1. This form cannot overflow.
+__host__ __device__ constexpr int ceil_div(int x, int y) { return (x - 1) / y + 1; }
+
+}  // namespace nvfp4
+"""
+
 SOURCES["core/launch.h"] = r"""
 // Runs a Plan.
 #pragma once
@@ -683,12 +707,12 @@ SOURCES["contest/launcher.cpp"] = r"""
 // default queue, as the contest requires. It includes as little of torch as it can, since those
 // headers are most of the build time.
 #include <ATen/core/Tensor.h>
-#include <c10/core/Allocator.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
 #include "contest/arguments.h"
 #include "contest/kernels.h"
+#include "core/format.h"
 #include "core/launch.h"
 #include "core/torch_view.h"
 
@@ -702,11 +726,10 @@ void run(const at::Tensor& a, const at::Tensor& b1, const at::Tensor& b2, const 
                                            view_of(sfb1), view_of(sfb2), view_of(c)});
   const c10::DeviceGuard on_their_gpu(a.device());
   Plan launch = plan(problem, config);
-  c10::DataPtr
-      workspace;  // Goes back to torch's allocator, which reuses it only behind this launch.
+  at::Tensor workspace;  // Once it is freed, torch reuses it only behind this launch.
   if (launch.workspace_bytes) {
-    workspace = c10::GetAllocator(a.device().type())->allocate(launch.workspace_bytes);
-    launch.set_workspace(workspace.get());
+    workspace = c.new_empty(ceil_div(launch.workspace_bytes, c.element_size()));
+    launch.set_workspace(workspace.data_ptr());
   }
   enqueue(launch);
 }
@@ -1159,30 +1182,6 @@ __device__ inline void setmaxnreg_dec() {
 }
 
 }  // namespace nvfp4::ptx
-"""
-
-SOURCES["core/format.h"] = r"""
-// The geometry of NVFP4 and of its blocked scales.
-#pragma once
-
-#include <cuda_runtime_api.h>
-
-namespace nvfp4 {
-
-// A scale block holds the 4 scales of 64 codes for each of 128 rows: one 32-bit word a row.
-inline constexpr int kScaleBlockRows = 128;
-inline constexpr int kScaleBlockK = 64;
-inline constexpr int kScaleBlockBytes = 512;
-
-// Where a row's word lies in its scale block.
-__host__ __device__ constexpr int scale_word_offset(int row) {
-  return row % 32 * 16 + row % kScaleBlockRows / 32 * 4;
-}
-
-// For x >= 1. This form cannot overflow.
-__host__ __device__ constexpr int ceil_div(int x, int y) { return (x - 1) / y + 1; }
-
-}  // namespace nvfp4
 """
 
 SOURCES["core/pipeline.cuh"] = r"""

@@ -2,12 +2,12 @@
 // default queue, as the contest requires. It includes as little of torch as it can, since those
 // headers are most of the build time.
 #include <ATen/core/Tensor.h>
-#include <c10/core/Allocator.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
 #include "contest/arguments.h"
 #include "contest/kernels.h"
+#include "core/format.h"
 #include "core/launch.h"
 #include "core/torch_view.h"
 
@@ -21,11 +21,10 @@ void run(const at::Tensor& a, const at::Tensor& b1, const at::Tensor& b2, const 
                                            view_of(sfb1), view_of(sfb2), view_of(c)});
   const c10::DeviceGuard on_their_gpu(a.device());
   Plan launch = plan(problem, config);
-  c10::DataPtr
-      workspace;  // Goes back to torch's allocator, which reuses it only behind this launch.
+  at::Tensor workspace;  // Once it is freed, torch reuses it only behind this launch.
   if (launch.workspace_bytes) {
-    workspace = c10::GetAllocator(a.device().type())->allocate(launch.workspace_bytes);
-    launch.set_workspace(workspace.get());
+    workspace = c.new_empty(ceil_div(launch.workspace_bytes, c.element_size()));
+    launch.set_workspace(workspace.data_ptr());
   }
   enqueue(launch);
 }

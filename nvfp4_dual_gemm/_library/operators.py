@@ -25,7 +25,10 @@ _loading = threading.Lock()
 
 def build(target: str) -> Path:
     return _build.build(
-        "library/launcher.cpp", ("contest/kernels.cu", "library/quantize.cu"), target
+        "library/launcher.cpp",
+        ("library/dual_gemm.cu", "library/quantize.cu"),
+        target,
+        ["NVFP4_ACTIVATIONS=Nvfp4"],
     )
 
 

@@ -9,8 +9,6 @@ namespace {
 struct Call {
   nvfp4::TensorView tensors[7];
   const char* config;
-  nvfp4::Factor alpha1, alpha2;
-  nvfp4::OutputType output_type;
 };
 
 }  // namespace
@@ -19,13 +17,17 @@ extern "C" void dual_gemm_entry(void* request, void*, void*, void*, void*, void*
                                 int) {
   const Call& call = *static_cast<const Call*>(request);
   nvfp4::Problem problem = nvfp4::contest_problem(call.tensors);
-  problem.alpha1 = call.alpha1;
-  problem.alpha2 = call.alpha2;
-  problem.output_type = call.output_type;
   // As a dependent launch, so that touching a tensor before griddepcontrol.wait is a fault.
   cudaLaunchAttribute dependent = {cudaLaunchAttributeProgrammaticStreamSerialization};
   dependent.val.programmaticStreamSerializationAllowed = 1;
-  nvfp4::enqueue(nvfp4::plan(problem, call.config), {}, &dependent);
+  nvfp4::Plan plan = nvfp4::plan(problem, call.config);
+  void* workspace = nullptr;
+  if (plan.workspace_bytes) {
+    NVFP4_CHECK_CUDA(cudaMalloc(&workspace, plan.workspace_bytes));
+    plan.set_workspace(workspace);
+  }
+  nvfp4::enqueue(plan, {}, &dependent);
+  NVFP4_CHECK_CUDA(cudaFree(workspace));
 }
 
 extern "C" __attribute__((visibility("default"))) const char* dual_gemm_configs() {
