@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from nvfp4_dual_gemm._commands.shapes import Shape
+from nvfp4_dual_gemm._bench.shapes import Shape
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.error("--emulate runs CUDA source, not a Python file: use --source FILE.cu")
         if not options["emulate"] and (options["source"] or options["lenient"]):
             parser.error("--source and --lenient need --emulate")
+    if command == "bench" and options["shapes"] and options["suite"] not in ("ranked", "models"):
+        parser.error(f"--suite {options['suite']} takes no --shape")
     try:
         succeeded = import_module(f"{__name__}.{command}").run(**options)
     except (RuntimeError, OSError) as error:
@@ -48,11 +50,11 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", "check a submission, then time it beside its peers")
     cost = command("cost", "count what a Blackwell kernel does, with no GPU")
     tune = command("tune", "time every config on this GPU and rewrite the dispatch table")
-    bundle = command("bundle", "write the CUDA in csrc/ into submission.py")
+    bundle = command("bundle", "write the builder and the contest's CUDA into submission.py")
 
     for each, parse, form, default in (
         (check, Shape.parse, "MxNxK[xL]", "the contest's 13"),
-        (bench, Shape.parse_nonempty, "MxNxK[xL]", "the contest's four ranked"),
+        (bench, Shape.parse_nonempty, "MxNxK[xL]", "those of the suite"),
         (tune, Shape.parse_one_batch, "MxNxK", "those in the table"),
     ):
         each.add_argument(
@@ -63,6 +65,12 @@ def _parser() -> argparse.ArgumentParser:
             metavar=form,
             help=f"may be repeated (default: {default})",
         )
+    bench.add_argument(
+        "--suite",
+        choices=("ranked", "models", "build"),
+        default="ranked",
+        help="the contest's four ranked shapes (default), real models' shapes, or a cold build",
+    )
     cost.add_argument("--shape", required=True, type=Shape.parse_one_batch, metavar="MxNxK")
     for each in (check, bench):
         each.add_argument(

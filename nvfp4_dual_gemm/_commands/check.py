@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from nvfp4_dual_gemm._commands.kernels import Data, Kernel, load_kernel
-from nvfp4_dual_gemm._commands.shapes import RANKED, SEED, TESTED, Shape
+from nvfp4_dual_gemm._bench.kernels import Data, Kernel, load_kernel
+from nvfp4_dual_gemm._bench.shapes import RANKED, SEED, TESTED, Shape
 from nvfp4_dual_gemm._paths import reference
 
 

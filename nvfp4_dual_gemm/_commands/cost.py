@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from nvfp4_dual_gemm._commands.shapes import Shape
+from nvfp4_dual_gemm._bench.shapes import Shape
 from nvfp4_dual_gemm.emulator.api import cost
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from nvfp4_dual_gemm import _build, _jit, _paths
-from nvfp4_dual_gemm._commands import table, timing
-from nvfp4_dual_gemm._commands.kernels import Data
-from nvfp4_dual_gemm._commands.shapes import RANKED, Shape
+from nvfp4_dual_gemm._bench import table, timing
+from nvfp4_dual_gemm._bench.kernels import Data
+from nvfp4_dual_gemm._bench.shapes import RANKED, Shape
 
 TIMEOUT_SECONDS = 120.0  # For one config on one shape.
 
@@ -20,6 +20,7 @@ Measure = Callable[[str, Shape], float]  # Microseconds for a config on a shape.
 
 def run(shapes: Sequence[Shape] | None) -> bool:
     timing.require_gpu("tune")
+    timing.require_room(shapes or [])
     target = _build.target()
     print("building csrc/", flush=True)
     library = _build.build_contest(target)
@@ -102,5 +103,5 @@ def _measure(library: Path, config: str, shape: Shape) -> float:
         operator(*data[:3], *data[6:], config)
         return data[9]
 
-    calls = timing.checked_calls(kernel, shape, timing.make_inputs(shape))
-    return timing.time_calls({config: calls})[config].us
+    calls = timing.checked_calls(kernel, shape, timing.make_inputs(shape, timing.CONTEST))
+    return timing.time_calls({config: calls}, timing.CONTEST)[config].us

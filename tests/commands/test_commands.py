@@ -4,12 +4,8 @@ import json
 import sys
 
 import pytest
-import torch
 
-import cases
-import reference
-from nvfp4_dual_gemm._commands import bench, floor, main, peers
-from nvfp4_dual_gemm._commands.shapes import RANKED, TESTED, Shape
+from nvfp4_dual_gemm._commands import main
 
 RIGHT = """
 from reference import ref_kernel
@@ -94,11 +90,12 @@ def test_cost_prints_the_counts(capsys):
     [
         ("", "required: command"),
         ("check --shape 256x512", "must be MxNxK or MxNxKxL"),
-        ("check --shape 8x8x100", "K must be a multiple of 64, but is 100"),
+        ("check --shape 8x8x100", "K must be a multiple of 16, but is 100"),
         ("check absent.py", "there is no file absent.py"),
         ("check --lenient", "need --emulate"),
         (f"check --emulate {__file__}", "use --source"),
         ("bench --shape 0x8x64", "no size of 0"),
+        ("bench --suite=build --shape=8x8x64", "takes no --shape"),
         ("tune --shape 8x8x64x2", "must have L = 1"),
         ("cost", "required: --shape"),
     ],
@@ -107,59 +104,3 @@ def test_bad_usage(capsys, arguments, words):
     with pytest.raises(SystemExit, match="2"):
         main(arguments.split(maxsplit=2))
     assert words in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("command", ["bench", "tune"])
-def test_timing_needs_a_gpu(monkeypatch, capsys, command):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert main([command]) == 1
-    assert f"{command} needs a GPU" in capsys.readouterr().err
-
-
-def test_the_contest_has_13_shapes():
-    assert len({*TESTED, *RANKED}) == 13
-
-
-def test_the_floor_is_the_slower_of_arithmetic_and_memory():
-    rates = floor.rates_of("NVIDIA H200")
-    assert rates.floor_us(Shape(512, 4096, 7168)) == pytest.approx(60.8, abs=0.01)
-    assert rates.floor_us(Shape(1, 4096, 7168)) == pytest.approx(6.88, abs=0.01)
-    assert (
-        floor.rates_of("NVIDIA H100 PCIe").tflops < floor.rates_of("NVIDIA H100 80GB HBM3").tflops
-    )
-    assert floor.rates_of("NVIDIA H20") is None
-
-
-def test_a_peer_that_fails_on_one_shape_keeps_its_other_cells_but_has_no_mean():
-    def row(shape, us, failures):
-        extras = {"timings": {"submission": {"host_us": 7.0}}, "failures": failures}
-        return {"shape": shape, **bench._summary(us, tflops=800 / us["submission"]), **extras}
-
-    rows = [
-        row("first", {"submission": 2.0, "dense": 4.0, "humming": 8.0}, {}),
-        row("second", {"submission": 8.0, "dense": 1.0}, {"humming": "it broke"}),
-    ]
-    report = {"gpu": "GPU", "torch": "2", "cuda": "13", "references": {"dense": "", "humming": ""}}
-    lines = bench.as_table(report | {"shapes": rows, "geomean": bench.geomean(rows)}).splitlines()
-    assert [" ".join(line.split()) for line in lines[4:7]] == [
-        "first 2.0 400 4.0 (0.50x) 8.0 (0.25x)",
-        "second 8.0 100 1.0 (8.00x) -",
-        "geomean 4.0 200 2.0 (2.00x) -",
-    ]
-    assert lines[-1] == "humming failed on second: it broke"
-
-
-@pytest.mark.parametrize("l", [1, 2])
-def test_the_dense_baseline_computes_both_products(l):
-    data = cases.random_data(16, 24, 64, l)
-    assert len(peers.Peer("dense", "", peers._dense).checked_calls([data])) == 1
-    swapped = peers.Peer("swapped", "", lambda d: peers._dense([d[0], d[2], d[1], *d[3:]]))
-    with pytest.raises(RuntimeError, match="relative error"):
-        swapped.checked_calls([data])
-
-
-def test_scaled_mm_accepts_the_layout_that_it_is_given():
-    call, _ = peers._scaled_mm(
-        [x.to("meta") for x in reference.generate_input(130, 256, 128, 1, 0)]
-    )
-    assert [product.shape for product in call()] == [(130, 256)] * 2

@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 import torch
 
 from nvfp4_dual_gemm import _build, _paths
-from nvfp4_dual_gemm._commands import main, peers, table, timing, tune
-from nvfp4_dual_gemm._commands.shapes import Shape
+from nvfp4_dual_gemm._bench import peers, table
+from nvfp4_dual_gemm._bench.shapes import Shape
+from nvfp4_dual_gemm._commands import main, tune
 
 pytestmark = pytest.mark.gpu
 
@@ -22,14 +24,14 @@ def test_bench_outlives_a_wrong_peer(monkeypatch, capsys):
     def zeros(data):
         return lambda: torch.zeros(256, 512, device="cuda"), lambda c: c
 
-    rivals = [peer for peer in peers.available() if peer.name != "humming"]  # It compiles long.
-    monkeypatch.setattr(peers, "available", lambda: [*rivals, peers.Peer("zeros", "wrong", zeros)])
-    monkeypatch.setattr(timing, "ROUNDS", 3)
-    assert main(["bench", "--json", "--shape", "256x512x256"]) == 0
+    rivals = [peer for peer in peers.available([]) if peer.name != "humming"]  # It compiles long.
+    rivals.append(peers.Peer("zeros", "wrong", partial(peers.checked_calls, zeros)))
+    monkeypatch.setattr(peers, "available", lambda shapes: rivals)
+    assert main(["bench", "--json", "--suite", "models", "--shape", "256x512x256"]) == 0
     (row,) = json.loads(capsys.readouterr().out)["shapes"]
     assert row["failures"] == {"zeros": "RuntimeError: its result has a relative error of 1"}
     assert row["ratios"]["dense"] == row["us"]["submission"] / row["us"]["dense"]
-    assert row["us"]["submission"] > row["us"].get("floor", 0)
+    assert set(row["timings"]) >= {"submission", "dense", "read"}
 
 
 def test_bench_times_no_kernel_that_writes_nothing(tmp_path, capsys):

@@ -9,8 +9,9 @@ import time
 import pytest
 
 from nvfp4_dual_gemm import _paths
-from nvfp4_dual_gemm._commands import table, tune
-from nvfp4_dual_gemm._commands.shapes import RANKED, Shape
+from nvfp4_dual_gemm._bench import table
+from nvfp4_dual_gemm._bench.shapes import RANKED, Shape
+from nvfp4_dual_gemm._commands import tune
 
 SMALL, LARGE = Shape(16, 8, 64), RANKED[1]
 

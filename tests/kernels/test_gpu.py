@@ -18,7 +18,7 @@ import submission
 from cases import B1, A, C, assert_right, bits, random_data, replaced
 from machine import WHY_NO_GPU
 from nvfp4_dual_gemm import _build
-from nvfp4_dual_gemm._commands.shapes import RANKED, SEED, TESTED, Shape
+from nvfp4_dual_gemm._bench.shapes import RANKED, SEED, TESTED, Shape
 from submission import custom_kernel
 
 pytestmark = pytest.mark.gpu

@@ -31,7 +31,9 @@ def test_the_bundle_is_fresh():
 
 def test_each_file_arrives_unaltered_and_the_library_stays_out():
     files = {str(p.relative_to(_paths.CSRC)) for p in _paths.CSRC.rglob("*") if p.is_file()}
-    assert set(submission.SOURCES) == {file for file in files if not file.startswith("library/")}
+    assert set(submission.SOURCES) == {
+        file for file in files if not file.startswith(("library/", "bench/"))
+    }
     for file, text in submission.SOURCES.items():
         assert text == "\n" + (_paths.CSRC / file).read_text(), file
 
@@ -70,7 +72,7 @@ def test_a_stale_bundle_is_reported_and_only_rewritten_when_asked(copy, capsys):
     assert "is stale" in capsys.readouterr().err and _paths.SUBMISSION.read_text() == before
     assert main(["bundle"]) == main(["bundle", "--check"]) == 0
     rewritten = _paths.import_file(_paths.SUBMISSION, "rewritten")
-    assert r"// A comment with \n in it." in rewritten._SOURCES["core/plan.h"]
+    assert r"// A comment with \n in it." in rewritten.SOURCES["core/plan.h"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import cases
-from nvfp4_dual_gemm._commands import shapes
+from nvfp4_dual_gemm._bench import shapes
 from nvfp4_dual_gemm.emulator import api
 from sources import PROVEN
 

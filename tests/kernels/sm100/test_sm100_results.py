@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import cases
 import reference
-from nvfp4_dual_gemm._commands import shapes
+from nvfp4_dual_gemm._bench import shapes
 from nvfp4_dual_gemm.emulator import api
 
 STAGES = {"256x64": 7, "256x128": 5}

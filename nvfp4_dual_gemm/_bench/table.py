@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nvfp4_dual_gemm._commands.shapes import Shape
+from nvfp4_dual_gemm._bench.shapes import Shape
 
 _ROW = re.compile(r'\{(\d+), *(\d+), *(\d+), *"([^"]+)"\},?(?: *// (.*))?')
 _FILE = """\

@@ -1,4 +1,4 @@
-"""Problem sizes: how they are written, and the contest's."""
+"""Problem sizes: how they are written, the contest's, and those of real models."""
 
 from __future__ import annotations
 
@@ -21,9 +21,13 @@ class Shape(NamedTuple):
         return 4 * self.m * self.n * self.k * self.l
 
     @property
+    def bytes_read(self) -> int:
+        """Each operand once, at 9 bytes for 16 values."""
+        return self.l * (self.m + 2 * self.n) * self.k * 9 // 16
+
+    @property
     def bytes_moved(self) -> int:
-        """Each input read once, at 9 bytes for 16 values, and the output written once."""
-        return self.l * ((self.m + 2 * self.n) * self.k * 9 // 16 + 2 * self.m * self.n)
+        return self.bytes_read + 2 * self.l * self.m * self.n
 
     @classmethod
     def parse(cls, text: str) -> Shape:
@@ -31,7 +35,7 @@ class Shape(NamedTuple):
             raise ArgumentTypeError(f"must be MxNxK or MxNxKxL, as in 256x512x256, but is {text}")
         shape = cls(*map(int, text.split("x")))
         if shape.k % 16:  # No such input exists. The other rules are each kernel's to state.
-            raise ArgumentTypeError(f"K must be a multiple of 64, but is {shape.k}")
+            raise ArgumentTypeError(f"K must be a multiple of 16, but is {shape.k}")
         return shape
 
     @classmethod
@@ -64,4 +68,17 @@ RANKED = (
     Shape(512, 4096, 7168),
     Shape(256, 3072, 4096),
     Shape(512, 3072, 7168),
+)
+
+_MLPS = {  # (N, K)
+    "Llama 3 8B": (14336, 4096),
+    "Qwen3.6-27B": (17408, 5120),
+    "Llama 3 70B, an eighth": (3584, 8192),
+    "DeepSeek-V3.2, an expert": (2048, 7168),
+    "Qwen3-30B-A3B, an expert": (768, 2048),
+}
+_TOKENS = (1, 8, 16, 32, 64, 129, 200, 320, 513, 1100, 4096)
+MODELS = (
+    *(Shape(m, n, k) for n, k in _MLPS.values() for m in _TOKENS),
+    Shape(65536, 1536, 576),  # SmolLM2-135M: a short K at a huge M.
 )

@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from nvfp4_dual_gemm._commands.shapes import Shape
-
 
 @dataclass(frozen=True)
 class Rates:
@@ -12,8 +10,8 @@ class Rates:
     format: str
     terabytes_per_second: float
 
-    def floor_us(self, shape: Shape) -> float:
-        return max(shape.flops / self.tflops, shape.bytes_moved / self.terabytes_per_second) / 1e6
+    def floor_us(self, flops: int, bytes_moved: int) -> float:
+        return max(flops / self.tflops, bytes_moved / self.terabytes_per_second) / 1e6
 
     def __str__(self) -> str:
         return f"{self.tflops:g} TFLOP/s in {self.format} and {self.terabytes_per_second:g} TB/s"

@@ -1,4 +1,4 @@
-"""The contest's way of timing: flush L2, then time 50 calls on 50 inputs between two events."""
+"""The contest's way of timing: flush L2, then time many calls on many inputs between two events."""
 
 import itertools
 import statistics
@@ -9,20 +9,35 @@ from functools import partial
 
 import torch
 
-from nvfp4_dual_gemm._commands.kernels import Data, Kernel
-from nvfp4_dual_gemm._commands.shapes import SEED, Shape
+from nvfp4_dual_gemm._bench.kernels import Data, Kernel
+from nvfp4_dual_gemm._bench.shapes import SEED, Shape
 from nvfp4_dual_gemm._paths import reference
-
-CALLS = 50
-ROUNDS = 15
 
 # The contest's flush writes 62.5 GiB. We write as much, but over a smaller buffer. Besides emptying
 # L2 it lasts long enough for the host to queue all the calls, so that only the GPU is timed.
 _FLUSH_BUFFER_BYTES = 2**29
 _FLUSH_PASSES = 125
 _INPUT_BUDGET_BYTES = 2**34
+_FLOPS_IN_A_BRIEF_ROUND = 6e12  # About 10 ms on an H200.
 
 Call = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Method:
+    rounds: int
+    calls: int  # In a round.
+    inputs: int  # The calls take them in turn.
+
+
+CONTEST = Method(rounds=15, calls=50, inputs=50)
+
+
+def brief_method(flops: int, bytes_read: int) -> Method:
+    """For suites of many shapes. An input comes round again only after four times L2 was read."""
+    calls = max(5, min(CONTEST.calls, int(_FLOPS_IN_A_BRIEF_ROUND / flops)))
+    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    return Method(rounds=5, calls=calls, inputs=min(calls, 1 + -(-4 * l2_bytes // bytes_read)))
 
 
 @dataclass
@@ -40,13 +55,30 @@ def require_gpu(command: str) -> None:
         )
 
 
-def make_inputs(shape: Shape) -> list[Data]:
-    """An input for each call. Where so many would crowd the GPU, fewer, to be taken in turn."""
+def require_room(shapes: Sequence[Shape]) -> None:
+    """Refuses a shape of which the GPU cannot hold one input, with its float64 reference."""
+    free = torch.cuda.mem_get_info()[0]
+    for shape in shapes:
+        m, n, k, l = shape
+        needed = _FLUSH_BUFFER_BYTES + _input_bytes(shape) + 10 * (m + 2 * n) * k + 20 * m * n * l
+        if needed > free:
+            raise RuntimeError(
+                f"{shape} would need about {needed >> 30:,} GiB of GPU memory, "
+                f"but {free / 2**30:.1f} GiB is free"
+            )
+
+
+def _input_bytes(shape: Shape) -> int:
+    """With the peers' copies and outputs."""
     m, n, k, l = shape
-    bytes_each = 4 * l * ((m + 2 * n) * k + 4 * m * n)  # With the peers' copies and outputs.
+    return 4 * l * ((m + 2 * n) * k + 4 * m * n)
+
+
+def make_inputs(shape: Shape, method: Method) -> list[Data]:
+    """The method's inputs, or fewer where so many would crowd the GPU."""
     torch.cuda.empty_cache()
     budget = min(_INPUT_BUDGET_BYTES, torch.cuda.mem_get_info()[0] // 2)
-    count = max(1, min(CALLS, budget // bytes_each))
+    count = max(1, min(method.inputs, budget // _input_bytes(shape)))
     return [reference().generate_input(*shape, SEED + index) for index in range(count)]
 
 
@@ -62,14 +94,21 @@ def checked_calls(kernel: Kernel, shape: Shape, inputs: Sequence[Data]) -> list[
     return [partial(kernel, data) for data in inputs]
 
 
-def time_calls(contenders: Mapping[str, Sequence[Call]]) -> dict[str, Timing]:
+def time_calls(
+    contenders: Mapping[str, Sequence[Call]], method: Method, in_graphs: bool = False
+) -> dict[str, Timing]:
     """Times each contender's calls. They take turns, so that drifting clocks touch all alike."""
     flush = torch.empty(_FLUSH_BUFFER_BYTES // 4, dtype=torch.int32, device="cuda")
+    queues = {}
+    for name, calls in contenders.items():
+        queue = list(itertools.islice(itertools.cycle(calls), method.calls))
+        queues[name] = [_captured(queue)] if in_graphs else queue
     names = list(contenders)
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
-    for _ in range(1 + ROUNDS):
+    for _ in range(1 + method.rounds):
         for name in names:
-            samples[name].append(_time_round(contenders[name], flush))
+            gpu_us, host_us = _time_round(queues[name], flush)
+            samples[name].append((gpu_us / method.calls, host_us / method.calls))
         names.append(names.pop(0))
 
     timings = {}
@@ -79,9 +118,16 @@ def time_calls(contenders: Mapping[str, Sequence[Call]]) -> dict[str, Timing]:
     return timings
 
 
-def _time_round(calls: Sequence[Call], flush: torch.Tensor) -> tuple[float, float]:
-    """Microseconds a call, on the GPU and on the host."""
-    queue = list(itertools.islice(itertools.cycle(calls), CALLS))
+def _captured(queue: Sequence[Call]) -> Call:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in queue:
+            call()
+    return graph.replay
+
+
+def _time_round(queue: Sequence[Call], flush: torch.Tensor) -> tuple[float, float]:
+    """Microseconds for the whole queue, on the GPU and on the host."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     for _ in range(_FLUSH_PASSES):
         flush.fill_(1)
@@ -92,4 +138,4 @@ def _time_round(calls: Sequence[Call], flush: torch.Tensor) -> tuple[float, floa
     host_seconds = time.perf_counter() - host_start
     end.record()
     torch.cuda.synchronize()
-    return start.elapsed_time(end) * 1e3 / CALLS, host_seconds * 1e6 / CALLS
+    return start.elapsed_time(end) * 1e3, host_seconds * 1e6

@@ -1,0 +1,1 @@
+"""What the commands measure with: shapes, timing, peers, and the suites of `bench`."""
