@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from humming.kernel.humming import HummingKernel
 from humming.layer import HummingLayer
+from humming.testing.data import generate_moe_tensors
 from humming.tune import get_heuristics_config
 from torch import Tensor
 
@@ -57,12 +58,19 @@ def tuning(product: Product) -> dict[str, Any]:
     return config | {"use_pdl": product.dependent_launch}
 
 
-def options(product: Product) -> dict[str, str | None]:
+def options(product: Product) -> dict[str, Any]:
     """The arguments that make a layer run that kernel."""
     return {
         "compute_config": json.dumps({"gemm_type": "indexed"}) if product.experts else None,
         "tuning_config": json.dumps(tuning(product)),
     }
+
+
+def routing(product: Product, expert_ids: Tensor) -> dict[str, Any]:
+    """The arguments that carry the router's choices, sorted and padded to that kernel's tiles."""
+    tile_rows = tuning(product)["block_shape"][0]
+    tensors = generate_moe_tensors(expert_ids, product.experts, "indexed", tile_rows)
+    return dict(zip(("sorted_ids", "expert_ids", "num_tokens_padded"), tensors[2:], strict=True))
 
 
 def compile_ahead(products: Iterable[Product]) -> None:

@@ -20,7 +20,7 @@ def ranked(shapes: Sequence[Shape] | None, file: Path | None) -> Report:
 
 def models(shapes: Sequence[Shape] | None, file: Path | None) -> Report:
     shapes = shapes or MODELS
-    result = _measure(shapes, file, lambda s: timing.brief_method(s.flops, s.bytes_read))
+    result = _measure(shapes, file, timing.brief_method_for)
     result["headlines"] = headlines(shapes, result["shapes"])
     return result
 

@@ -105,7 +105,7 @@ def _compile_humming(shapes: Sequence[Shape]) -> None:
 
 def humming(data: Data) -> Prepared:
     from nvfp4_dual_gemm._bench import humming_layers
-    from nvfp4_dual_gemm._bench.gate_pass import gate_pass
+    from nvfp4_dual_gemm._bench.passes import gate_pass
 
     _require_one_batch(data)
     x = _decoded(data, 0)[0]

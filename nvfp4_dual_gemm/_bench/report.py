@@ -97,7 +97,6 @@ def as_table(report: Report) -> str:
             text += f"{cell:>18}"
         return text
 
-    host_us = max(row["timings"][ours]["host_us"] for row in rows)
     lines = [
         f"{report['gpu']}, torch {report['torch']}, CUDA {report['cuda']}",
         f"Microseconds a call, median of {rows[0]['rounds']} rounds. "
@@ -113,7 +112,9 @@ def as_table(report: Report) -> str:
         place = f", on {headline['shape']}" if "shape" in headline else ""
         lines.append(f"{label}: {headline['ratio']:.2f}x{place}")
     lines += (f"{name}: {summary}" for name, summary in report["references"].items())
-    lines.append(f"The host takes at most {host_us:.1f} us to queue a call of the {ours}.")
+    if ours == "submission":  # The library's calls replay from a graph.
+        host_us = max(row["timings"][ours]["host_us"] for row in rows)
+        lines.append(f"The host takes at most {host_us:.1f} us to queue a call of the submission.")
     if "floor" not in report["references"]:
         lines.append("There is no floor, since this GPU's rates are not listed.")
     for row in rows:

@@ -4,7 +4,7 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -33,11 +33,17 @@ class Method:
 CONTEST = Method(rounds=15, calls=50, inputs=50)
 
 
-def brief_method(flops: int, bytes_read: int) -> Method:
-    """For suites of many shapes. An input comes round again only after four times L2 was read."""
+def brief_method(flops: int) -> Method:
+    """For suites of many shapes: fewer rounds, and fewer calls in each if they are long."""
     calls = max(5, min(CONTEST.calls, int(_FLOPS_IN_A_BRIEF_ROUND / flops)))
+    return Method(rounds=5, calls=calls, inputs=calls)
+
+
+def brief_method_for(shape: Shape) -> Method:
+    """With fewer inputs too: one comes round again only after four times L2 has been read."""
+    method = brief_method(shape.flops)
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-    return Method(rounds=5, calls=calls, inputs=min(calls, 1 + -(-4 * l2_bytes // bytes_read)))
+    return replace(method, inputs=min(method.calls, 1 + -(-4 * l2_bytes // shape.bytes_read)))
 
 
 @dataclass

@@ -21,6 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.error("--source and --lenient need --emulate")
     if command == "bench" and options["shapes"] and options["suite"] not in ("ranked", "models"):
         parser.error(f"--suite {options['suite']} takes no --shape")
+    if command == "bench" and options["file"] and options["suite"] in ("mlp", "experts"):
+        parser.error(f"--suite {options['suite']} times the library, and takes no FILE")
     try:
         succeeded = import_module(f"{__name__}.{command}").run(**options)
     except (RuntimeError, OSError) as error:
@@ -67,9 +69,10 @@ def _parser() -> argparse.ArgumentParser:
         )
     bench.add_argument(
         "--suite",
-        choices=("ranked", "models", "build"),
+        choices=("ranked", "models", "mlp", "experts", "build"),
         default="ranked",
-        help="the contest's four ranked shapes (default), real models' shapes, or a cold build",
+        help="the contest's four ranked shapes (default), real models' shapes, the library's "
+        "whole MLPs or expert layers, or a cold build",
     )
     cost.add_argument("--shape", required=True, type=Shape.parse_one_batch, metavar="MxNxK")
     for each in (check, bench):

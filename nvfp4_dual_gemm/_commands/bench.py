@@ -23,6 +23,10 @@ def _measure(suite: str, shapes: Sequence[Shape] | None, file: Path | None) -> r
     if suite == "build":
         return cold_build.measure(file)
     timing.require_gpu("bench")
+    if suite in ("mlp", "experts"):
+        from nvfp4_dual_gemm._bench import serving  # It needs Triton, which only CUDA's torch has.
+
+        return serving.mlp() if suite == "mlp" else serving.experts()
     return operation.models(shapes, file) if suite == "models" else operation.ranked(shapes, file)
 
 

@@ -55,7 +55,7 @@ def test_the_suites_fit(gpu):
 
 def test_the_brief_method_never_finds_an_input_in_l2(gpu):
     for shape in MODELS:
-        method = timing.brief_method(shape.flops, shape.bytes_read)
+        method = timing.brief_method_for(shape)
         between = (method.inputs - 1) * shape.bytes_read
         assert method.inputs == method.calls or between >= 240 << 20, shape
 
