@@ -1,38 +1,30 @@
-"""Calls a built library. The structures mirror core/host/session.cpp and entry.cu."""
+"""Calls a built library. The structures mirror include/emulator_entry.h and host/session.cpp."""
 
 import ctypes
-import functools
 import json
+import tempfile
 import threading
-from collections.abc import Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_float, c_int, c_int64, c_uint64, c_void_p
+from collections.abc import Iterable, Mapping, Sequence
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from nvfp4_dual_gemm.emulator.build import cpu_count
+from nvfp4_dual_gemm.emulator import ninja
+
+Value = torch.Tensor | int | float | str | None
 
 _MAX_RANK = 6
-_LOCK = threading.Lock()  # A library is one device, which serves one call at a time.
 
 
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        *((name, c_uint64) for name in ("address", "bytes", "writable")),
-    )
+class Memory(NamedTuple):
+    """A stretch of memory that kernels may touch."""
 
-
-class _Request(ctypes.Structure):
-    _fields_ = (
-        ("pointers", c_void_p * 7),
-        ("sizes", c_int64 * 3),
-        ("tensors", POINTER(_Tensor)),
-        ("tensor_count", c_uint64),
-        ("clusters", POINTER(c_uint64)),
-        *((name, c_uint64) for name in ("cluster_count", "sms", "host_threads", "seeded", "seed")),
-    )
+    name: str
+    address: int
+    size: int
+    writable: bool
 
 
 class TensorView(ctypes.Structure):
@@ -46,17 +38,29 @@ class TensorView(ctypes.Structure):
     )
 
 
-class Factor(ctypes.Structure):
-    _fields_ = (("on_device", c_void_p), ("value", c_float))
-
-
-class Call(ctypes.Structure):
+class _Argument(ctypes.Structure):
     _fields_ = (
-        ("tensors", TensorView * 7),
-        ("config", c_char_p),
-        ("alpha1", Factor),
-        ("alpha2", Factor),
-        ("output_type", c_int),
+        ("name", c_char_p),
+        ("kind", c_int),
+        ("tensor", TensorView),
+        ("integer", c_int64),
+        ("real", c_double),
+        ("text", c_char_p),
+    )
+
+
+class _Arguments(ctypes.Structure):
+    _fields_ = (("list", POINTER(_Argument)), ("count", c_int))
+
+
+class _Memory(ctypes.Structure):
+    _fields_ = (("name", c_char_p), *((name, c_uint64) for name in Memory._fields[1:]))
+
+
+class _Settings(ctypes.Structure):
+    _fields_ = (
+        ("clusters", POINTER(c_uint64)),
+        *((name, c_uint64) for name in ("count", "arch", "sms", "host_threads", "seeded", "seed")),
     )
 
 
@@ -73,39 +77,72 @@ def span_bytes(tensor: torch.Tensor) -> int:
     return (last + 1) * tensor.element_size() if tensor.numel() else 0
 
 
-def call_entry(
-    library: Path,
-    pointers: Sequence[int],
-    sizes: Sequence[int],
-    memory: Mapping[str, torch.Tensor],
-    *,
-    seed: int | None = None,
-    sms: int = 148,
-    clusters: Sequence[int] = (),
-) -> dict[str, Any]:
-    """Runs dual_gemm_entry. Its kernels may read all of `memory`, and write what is named c."""
-    tensors = [
-        _Tensor(name.encode(), tensor.data_ptr(), span_bytes(tensor), name == "c")
-        for name, tensor in memory.items()
-    ]
-    request = _Request(
-        *(tuple(pointers), tuple(sizes), (_Tensor * len(tensors))(*tensors), len(tensors)),
-        *((c_uint64 * len(clusters))(*clusters), len(clusters)),
-        *(sms, cpu_count(), seed is not None, seed or 0),
-    )
-    report: dict[str, Any] = json.loads(ask(library, "emulator_run", ctypes.byref(request)))
-    return report
+def pack(arguments: Mapping[str, Value]) -> Any:
+    """What emulator_entry takes."""
+    present = [_argument(name, value) for name, value in arguments.items() if value is not None]
+    return ctypes.byref(_Arguments((_Argument * len(present))(*present), len(present)))
 
 
-def ask(library: Path, function: str, *arguments: object) -> str:
-    """Calls one of the library's functions that answer with text."""
-    with _LOCK:
-        exported = getattr(_load(library), function)
+def _argument(name: str, value: Value) -> _Argument:
+    if isinstance(value, torch.Tensor):
+        return _Argument(name.encode(), 0, tensor=view_of(value, value.dtype))
+    if isinstance(value, int):
+        return _Argument(name.encode(), 1, integer=value)
+    if isinstance(value, float):
+        return _Argument(name.encode(), 2, real=value)
+    if isinstance(value, str):
+        return _Argument(name.encode(), 3, text=value.encode())
+    raise RuntimeError(f"{name} must be a tensor, a number or a str, but is {type(value).__name__}")
+
+
+class Device:
+    """A loaded library. Each is a GPU of its own, which serves whoever holds its `lock`."""
+
+    def __init__(self, image: bytes, folder: Path) -> None:
+        self.lock = threading.Lock()
+        # From a copy: the loader knows a library by its name, and a rebuild would keep that.
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=".so") as copy:
+            Path(copy.name).write_bytes(image)
+            self._library = ctypes.CDLL(copy.name)
+
+    def begin(
+        self,
+        arch: int = 100,
+        seed: int | None = None,
+        sms: int | None = None,
+        clusters: Sequence[int] = (),
+    ) -> None:
+        chosen = (c_uint64 * len(clusters))(*clusters), len(clusters)
+        settings = _Settings(
+            *chosen, arch, sms or 0, ninja.cpu_count(), seed is not None, seed or 0
+        )
+        self._library.emulator_begin(ctypes.byref(settings))
+
+    def map(self, memory: Iterable[Memory]) -> None:
+        stretches = [_Memory(each.name.encode(), *each[1:]) for each in memory]
+        self._library.emulator_map((_Memory * len(stretches))(*stretches), c_uint64(len(stretches)))
+
+    def call(self, arguments: Mapping[str, Value]) -> None:
+        self._library.emulator_call(self._library.emulator_entry, pack(arguments))
+
+    def report(self) -> dict[str, Any]:
+        """All that has happened since `begin`."""
+        report: dict[str, Any] = json.loads(self.ask("emulator_report"))
+        return report
+
+    def ask(self, function: str) -> str:
+        """Calls one of the library's functions that answer with text."""
+        exported = getattr(self._library, function)
         exported.restype = c_char_p
-        answer: bytes = exported(*arguments)
-    return answer.decode(errors="replace")
+        answer: bytes = exported()
+        return answer.decode(errors="replace")
 
 
-@functools.cache
-def _load(library: Path) -> ctypes.CDLL:
-    return ctypes.CDLL(str(library))
+_DEVICES: dict[str, Device] = {}
+
+
+def device(library: Path) -> Device:
+    image = library.read_bytes()
+    if (key := ninja.digest(image)) not in _DEVICES:
+        _DEVICES[key] = Device(image, library.parent)
+    return _DEVICES[key]

@@ -1,5 +1,6 @@
 """What an emulated call found, and the counts that follow from it."""
 
+import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -53,3 +54,16 @@ class Report:
             "store_sector_efficiency": stored / touched if touched else 1.0,
             "instructions_before_first_load": max(delays, default=0),
         }
+
+
+def judge(answer: dict[str, Any], strict: bool) -> Report:
+    """Raises or warns of all that a device reports."""
+    departures, fault = dict(answer["departures"]), answer["fault"]
+    if not strict:
+        for kind, message in departures.items():
+            warnings.warn(f"[{kind}] {message}", Departure, stacklevel=5)
+    if fault and fault[0] == "host":
+        raise RuntimeError(fault[1])  # In the host code's own words, as on a GPU.
+    if findings := dict([fault] if fault else []) | (departures if strict else {}):
+        raise Fault(findings)
+    return Report(departures, answer["ctas"], answer["launches"], answer["tensor_maps"])

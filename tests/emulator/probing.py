@@ -20,22 +20,15 @@ def random_bytes(count, seed=0):
     return torch.frombuffer(bytearray(random.Random(seed).randbytes(count)), dtype=torch.uint8)
 
 
-def _pointers(source, settings, output):
-    return [source.data_ptr(), settings.data_ptr(), 0, 0, 0, 0, output.data_ptr()]
-
-
-def emulate(kernel, source, settings, output, strict=True, **options):
-    """Fills `output` and returns the report. `settings` is a tensor that only host code sees."""
-    pointers, memory = _pointers(source, settings, output), {"a": source, "c": output}
-    answer = binding.call_entry(build.library(kernel), pointers, [], memory, **options)
-    return api.judge(answer, strict)
+def emulate(kernel, source, settings, output, **options):
+    """Fills `output` and returns the report. `settings` is a tensor for the host code."""
+    return api.call(kernel, {"a": source, "settings": settings, "c": output}, **options)
 
 
 def run_on_gpu(kernel, source, settings, output):
-    source, result = source.cuda(), output.cuda()
-    pointers = map(ctypes.c_void_p, _pointers(source, settings, result))
-    _gpu_library(kernel).dual_gemm_entry(*pointers, 0, 0, 0)
-    output.copy_(result)
+    arguments = {"a": source.cuda(), "settings": settings, "c": output.cuda()}
+    _gpu_library(kernel).emulator_entry(binding.pack(arguments))
+    output.copy_(arguments["c"])
 
 
 @functools.cache
@@ -44,6 +37,6 @@ def _gpu_library(kernel):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, f"{kernel.stem}.so")
         flags = [f"-gencode=arch=compute_{target},code=sm_{target}", "-shared", "-Xcompiler=-fPIC"]
-        flags += [f"-L{_build.cuda_home() / 'lib'}", "-Xlinker=-Bsymbolic"]
+        flags += [f"-L{_build.cuda_home() / 'lib'}", "-Xlinker=-Bsymbolic", f"-I{build.INCLUDE}"]
         subprocess.run([_build.nvcc(), *flags, kernel, "-o", library], check=True)
         return ctypes.CDLL(str(library))

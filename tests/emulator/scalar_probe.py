@@ -110,15 +110,15 @@ def source():
         # Stored at its own width: here ptxas 12.8 to 13.3 widen the 1.0f of `set` to the integer 1.
         word = _WORDS[result]
         cases.append(f"case {index}: {{ {word} y; {assembly} *({word}*)output = y; break; }}\n")
-    text = f"""#include <cstdint>
+    text = f"""#include "emulator_entry.h"
 __global__ void probe(int form, const uint64_t* x, uint64_t* output) {{
   const int row = blockIdx.x * blockDim.x + threadIdx.x;
   x += 3 * row, output += row;
   switch (form) {{ {"".join(cases)} }}
 }}
-extern "C" void dual_gemm_entry(uint64_t* input, int64_t* settings, void*, void*, void*, void*,
-                                uint64_t* output, int, int, int) {{
-  probe<<<{_ROWS // 256}, 256>>>(settings[0], input, output);
+void emulator_entry(const emu::Arguments& in) {{
+  probe<<<{_ROWS // 256}, 256>>>(*in.pointer<int64_t>("settings"), in.pointer<uint64_t>("a"),
+                                 in.pointer<uint64_t>("c"));
 }}
 """
     path = _paths.cache_dir() / f"scalar_probe_{hashlib.sha256(text.encode()).hexdigest()[:12]}.cu"

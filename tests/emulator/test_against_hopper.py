@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 import scalar_probe
 import torch
+import warp_mma_probe
 from probing import KERNELS, emulate, random_bytes, run_on_gpu
 
 from nvfp4_dual_gemm.emulator.api import Fault
@@ -110,6 +111,11 @@ PROBES = {
     **{f"tma_{name}": functools.partial(copy, **settings) for name, settings in COPIES.items()},
     **{name: functools.partial(program, name=name) for name in PROGRAMS},
     **{name: functools.partial(instruction, name=name) for name in scalar_probe.FORMS},
+    **{
+        f"mma_{form}_{kind}": functools.partial(warp_mma_probe.multiply, form=form, kind=kind)
+        for form in warp_mma_probe.FORMS
+        for kind in (warp_mma_probe.KINDS if form != "movmatrix" else ["anything"])
+    },
 }
 
 
@@ -123,7 +129,7 @@ def test_same_bytes_as_this_gpu(name):
     torch.testing.assert_close(PROBES[name](emulate), PROBES[name](run_on_gpu), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", PROBES)
+@pytest.mark.parametrize("name", json.loads(DIGESTS.read_text()))
 def test_same_bytes_as_a_gpu_gave(name):
     seeds = [None] if name in scalar_probe.FORMS else [None, 1]
     for seed in seeds:

@@ -9,7 +9,7 @@ import torch
 import cases
 import reference
 from nvfp4_dual_gemm import emulator
-from nvfp4_dual_gemm.emulator import api, build
+from nvfp4_dual_gemm.emulator import api
 from nvfp4_dual_gemm.emulator.report import Report
 
 # A stranger's kernel: it sets c to a constant, with a stride between threads.
@@ -25,7 +25,7 @@ extern "C" void dual_gemm_entry(void*, void*, void*, void*, void*, void*, short*
 
 @pytest.fixture(scope="module")
 def stranger(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a folder with spaces")
+    folder = tmp_path_factory.mktemp("spaces, and a comma")
     (folder / "value.h").write_text("constexpr short kValue = 0x3C00;")
     (folder / "fill.cu").write_text(FILL)
     return folder / "fill.cu"
@@ -54,13 +54,13 @@ def test_a_source_runs_with_its_own_flags_and_headers(stranger):
 
 def test_an_edited_header_is_rebuilt_once_however_many_ask(stranger, tmp_path):
     source = shutil.copy(stranger, tmp_path)
-    (tmp_path / "value.h").write_text(f"constexpr short kValue = 0x4200;  // {tmp_path}")
+    (tmp_path / "value.h").write_text("constexpr short kValue = 0x4200;")
     inputs = [cases.random_data(8, 16, 64) for _ in range(3)]
     with ThreadPoolExecutor(3) as pool:
         outputs = list(pool.map(lambda data: emulator.custom_kernel(data, source), inputs))
     assert [output[0, 0].item() for output in outputs] == [3, 3, 3]
-    for folder in (build.library(source).parent, build.compiled(source)):
-        shutil.rmtree(folder)
+    (tmp_path / "value.h").write_text("constexpr short kValue = 0x4400;")
+    assert emulator.custom_kernel(inputs[0], source)[0, 0].item() == 4
 
 
 @pytest.mark.parametrize(
@@ -85,12 +85,12 @@ def test_bad_arguments_are_refused_by_name(stranger):
         (cases.replaced(data, 1, data[1].to("meta")), {}, "b1 must be a CPU tensor"),
         (cases.replaced(data, 2, None), {}, "b2 must be a CPU tensor"),
         (data, {"config": "none"}, "config must be one of"),
-        (data, {"alpha2": torch.ones(2)}, "alpha2 must hold one float32"),
+        (data, {"arch": 75}, "arch must be one of"),
         (data, {"clusters": [5]}, "cluster 5 was asked for"),
         (data, {"source": "nowhere.cu"}, "nowhere.cu is no file"),
-        (data, {"source": stranger, "alpha1": 2.0}, "for our kernel"),
-        (cases.random_data(8, 16, 128, 2), {"source": stranger}, "a must have shape"),
-        (cases.replaced(data, 7, shuffled), {"source": stranger}, "sfb1_blocked must be"),
+        (data, {"source": stranger, "config": "256x64"}, "for our kernel"),
+        (cases.random_data(8, 16, 128, 2), {"source": stranger}, "a must have L = 1"),
+        (cases.replaced(data, 7, shuffled), {"source": stranger}, "sfb1_blocked must"),
     ]:
         with pytest.raises(RuntimeError, match=words):
             api.run(spoiled, **options)

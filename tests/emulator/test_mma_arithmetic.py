@@ -1,7 +1,10 @@
-"""One tcgen05.mma, run as PTX, must match the mmasim package to the bit."""
+"""One tcgen05.mma or mma.sync, run as PTX, must match the mmasim package to the bit."""
+
+import functools
 
 import pytest
 import torch
+import warp_mma_probe
 from probing import KERNELS, emulate
 
 sim = pytest.importorskip("mmasim.nv_ptx.sim")
@@ -134,3 +137,17 @@ def test_power_of_two_scales():
         multiply(*inputs, form=BLOCK_32, shape_bits=upper_half_of_b),
         model(a, b, d, sfa[:, :2], sfb[:, 2:], "ue8m0"),
     )
+
+
+@pytest.mark.parametrize(("arch", "gpu"), [(80, "Ampere"), (100, "Blackwell")])
+@pytest.mark.parametrize("form", ["k16_f16", "k16_bf16", "k8_f16", "k8_bf16"])
+def test_mma_sync(form, arch, gpu):
+    k, dtype = warp_mma_probe.FORMS[form]
+    name = form.partition("_")[2]
+    model = sim.MMA(gpu, f"m16n8k{k}.f32.{name}.{name}.f32")
+    for kind in warp_mma_probe.KINDS:
+        a, b, c = warp_mma_probe.operands(dtype, kind)
+        expected = model.dpa(*torch.broadcast_tensors(a[:, :, None, :k], b[:, None, :, :k]), c)
+        found = warp_mma_probe.multiply(functools.partial(emulate, arch=arch), form, kind)
+        found = found.view(torch.float32)
+        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)

@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "emulator_entry.h"
+
 using u8 = uint8_t;
 using u32 = uint32_t;
 using u64 = uint64_t;
@@ -67,6 +69,11 @@ void launch(void (*kernel)(Parameters...), u32 ctas, u32 cluster, u32 threads, u
 }
 
 // The tests give an input, a host array of settings and an output.
-#define ENTRY(input, settings, output)                                                           \
-  extern "C" void dual_gemm_entry(input, settings, void*, void*, void*, void*, output, int, int, \
-                                  int)
+template <class Input, class Settings, class Output>
+void call(void (*probe)(Input*, Settings*, Output*), const emu::Arguments& in) {
+  probe(in.pointer<Input>("a"), in.pointer<Settings>("settings"), in.pointer<Output>("c"));
+}
+#define ENTRY(...)                                                         \
+  void probe_entry(__VA_ARGS__);                                           \
+  void emulator_entry(const emu::Arguments& in) { call(probe_entry, in); } \
+  void probe_entry(__VA_ARGS__)

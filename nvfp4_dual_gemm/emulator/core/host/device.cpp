@@ -1,4 +1,4 @@
-// Launches, held to the limits that the CUDA documentation gives for compute capability 10.0.
+// Launches, held to the limits that the CUDA documentation gives.
 #include "host/device.h"
 
 #include "isa/decoder.h"
@@ -25,7 +25,8 @@ void check_limits(const Launch& launch, const Kernel& kernel) {
   if (declared.required_cluster.x && cluster != declared.required_cluster) {
     fault("launch", "the kernel requires clusters of ", shape_text(declared.required_cluster));
   }
-  const u64 most_ctas = kernel.allows_large_clusters ? 16 : 8;
+  const Gpu& gpu = launch.options.gpu;
+  const u64 most_ctas = !gpu.has_clusters() ? 1 : kernel.allows_large_clusters ? 16 : 8;
   if (!cluster.volume() || cluster.volume() > most_ctas) {
     fault("launch", "a cluster may have 1 to ", most_ctas, " CTAs, but has ", shape_text(cluster));
   }
@@ -33,13 +34,14 @@ void check_limits(const Launch& launch, const Kernel& kernel) {
     fault("launch", "the grid ", shape_text(grid), " is no multiple of the cluster ",
           shape_text(cluster));
   }
+  // ptxas lets static shared memory pass the default limit for sm_90a and later.
   const i64 fixed = launch.program.dynamic_shared_base - kSharedBase;
-  const i64 limit =
-      kernel.dynamic_shared_limit < 0 ? kDefaultSharedBytes - fixed : kernel.dynamic_shared_limit;
-  if (launch.dynamic_shared_bytes > limit || fixed + limit > kMaxSharedBytes) {
+  const i64 limit = kernel.dynamic_shared_limit < 0 ? std::max<i64>(kDefaultSharedBytes - fixed, 0)
+                                                    : kernel.dynamic_shared_limit;
+  if (launch.dynamic_shared_bytes > limit || fixed + limit > gpu.shared_bytes) {
     fault("launch", launch.dynamic_shared_bytes,
           " bytes of dynamic shared memory are asked for, with a limit of ", limit, " and ", fixed,
-          " static bytes, of ", kMaxSharedBytes, " in all");
+          " static bytes, of ", gpu.shared_bytes, " in all");
   }
 }
 
@@ -76,6 +78,14 @@ Kernel& Device::kernel(const void* stub) {
   return kernels.at(stub);
 }
 
+void* Device::symbol(const void* shadow) {
+  if (!symbols.count(shadow))
+    fault("host", "the symbol is not a __device__ or __constant__ variable");
+  const auto& [module, name] = symbols.at(shadow);
+  load_variables(*module);
+  return reinterpret_cast<void*>(module->variables.at(name).address);
+}
+
 cudaError_t guarded(const std::function<void()>& body) {
   Session& session = device().session;
   try {
@@ -86,13 +96,8 @@ cudaError_t guarded(const std::function<void()>& body) {
   return session.last_error = cudaErrorLaunchFailure;
 }
 
-void launch(const cudaLaunchConfig_t& config, const void* stub, void** arguments) {
-  Session& session = device().session;
-  const Kernel& kernel = device().kernel(stub);
-  load_variables(*kernel.module);
-  Program program(*kernel.module, kernel.name);
-  decode(program);
-
+Launch describe_launch(const cudaLaunchConfig_t& config, const Program& program) {
+  const Session& session = device().session;
   const Dim3 required = program.kernel.required_cluster;
   Launch launch{program,
                 session.options,
@@ -107,9 +112,20 @@ void launch(const cudaLaunchConfig_t& config, const void* stub, void** arguments
     if (id == cudaLaunchAttributeClusterDimension) {
       launch.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
     } else if (id == cudaLaunchAttributeProgrammaticStreamSerialization) {
-      launch.may_overlap_earlier_grid = value.programmaticStreamSerializationAllowed;
+      launch.may_overlap_earlier_grid =
+          value.programmaticStreamSerializationAllowed && session.options.gpu.has_clusters();
     }
   }
+  return launch;
+}
+
+void launch(const cudaLaunchConfig_t& config, const void* stub, void** arguments) {
+  Session& session = device().session;
+  const Kernel& kernel = device().kernel(stub);
+  load_variables(*kernel.module);
+  Program program(*kernel.module, kernel.name);
+  decode(program);
+  Launch launch = describe_launch(config, program);
   check_limits(launch, kernel);
 
   launch.buffers.insert(launch.buffers.end(), device().allocations.begin(),

@@ -10,7 +10,7 @@
 
 namespace emu {
 
-constexpr int kMaxSharedBytes = 232448, kDefaultSharedBytes = 49152;
+constexpr int kDefaultSharedBytes = 48 << 10;
 
 struct Kernel {
   Module* module;
@@ -26,22 +26,25 @@ struct Session {
   Outcome outcome;
   std::vector<std::string> launches, tensor_maps;  // As JSON.
   cudaError_t last_error = cudaSuccess;
-  std::jmp_buf escape;  // Where the host code goes in place of ending the process.
+  std::jmp_buf* escape = nullptr;  // Where the host code goes in place of ending the process.
 };
 
 struct Device {
   std::deque<Module> modules;
-  std::map<const void*, Kernel> kernels;  // By their host stubs.
+  std::map<const void*, Kernel> kernels;                           // By their host stubs.
+  std::map<const void*, std::pair<Module*, std::string>> symbols;  // By their host shadows.
   std::vector<Buffer> allocations;
   std::optional<Fault> load_fault;  // If the PTX could not be read.
   Session session;
 
   void* allocate(std::string name, u64 bytes, u64 alignment = 256);
   Kernel& kernel(const void* stub);
+  void* symbol(const void* shadow);
 };
 
 Device& device();
 
+Launch describe_launch(const cudaLaunchConfig_t& config, const Program& program);
 void launch(const cudaLaunchConfig_t& config, const void* stub, void** arguments);
 
 // Runs the body of a CUDA call. Its fault is kept, for many programs ignore the status.

@@ -42,31 +42,6 @@ void* checked_memory(const void* pointer, size_t bytes) {
         ", outside device memory");
 }
 
-int attribute_value(cudaDeviceAttr attribute) {
-  switch (attribute) {
-    case cudaDevAttrMultiProcessorCount:
-      return device().session.options.sms;
-    case cudaDevAttrComputeCapabilityMajor:
-      return 10;
-    case cudaDevAttrComputeCapabilityMinor:
-      return 0;
-    case cudaDevAttrWarpSize:
-      return 32;
-    case cudaDevAttrMaxThreadsPerBlock:
-      return 1024;
-    case cudaDevAttrMaxSharedMemoryPerBlock:
-      return kDefaultSharedBytes;
-    case cudaDevAttrMaxSharedMemoryPerBlockOptin:
-      return kMaxSharedBytes;
-    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
-      return kMaxSharedBytes + kSharedBase;
-    case cudaDevAttrClusterLaunch:
-      return 1;
-    default:
-      fault("unsupported", "the device attribute ", attribute, " is unknown");
-  }
-}
-
 }  // namespace
 
 extern "C" {
@@ -84,7 +59,10 @@ void** __cudaRegisterFatBinary(void* wrapper) {
 void __cudaRegisterFatBinaryEnd(void**) {}
 void __cudaUnregisterFatBinary(void**) {}
 char __cudaInitModule(void**) { return 1; }
-void __cudaRegisterVar(void**, char*, char*, const char*, int, size_t, int, int) {}
+void __cudaRegisterVar(void** module, char* shadow, char*, const char* name, int, size_t, int,
+                       int) {
+  device().symbols[shadow] = {reinterpret_cast<Module*>(module), name};
+}
 void __cudaRegisterFunction(void** module, const char* stub, char*, const char* name, int, uint3*,
                             uint3*, dim3*, dim3*, int*) {
   device().kernels[stub] = {reinterpret_cast<Module*>(module), name};
@@ -119,9 +97,9 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
   return guarded([&] {
     Kernel& kernel = device().kernel(stub);
     if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize) {
-      if (value < 0 || value > kMaxSharedBytes) {
-        fault("launch", "dynamic shared memory must be at most ", kMaxSharedBytes,
-              " bytes, but is ", value);
+      const int most = device().session.options.gpu.shared_bytes;
+      if (value < 0 || value > most) {
+        fault("launch", "dynamic shared memory must be at most ", most, " bytes, but is ", value);
       }
       kernel.dynamic_shared_limit = value;
     } else if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) {
@@ -132,22 +110,7 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
   });
 }
 
-cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
-cudaError_t cudaGetDevice(int* ordinal) { return *ordinal = 0, cudaSuccess; }
-cudaError_t cudaSetDevice(int ordinal) { return ordinal ? cudaErrorInvalidDevice : cudaSuccess; }
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  return guarded([&] { *value = attribute_value(attribute); });
-}
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
-  *properties = {"emulated B200"};
-  properties->major = attribute_value(cudaDevAttrComputeCapabilityMajor);
-  properties->warpSize = attribute_value(cudaDevAttrWarpSize);
-  properties->multiProcessorCount = attribute_value(cudaDevAttrMultiProcessorCount);
-  properties->maxThreadsPerBlock = attribute_value(cudaDevAttrMaxThreadsPerBlock);
-  properties->sharedMemPerBlock = kDefaultSharedBytes;
-  properties->sharedMemPerBlockOptin = kMaxSharedBytes;
-  return cudaSuccess;
-}
+cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return cudaSuccess; }
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   return guarded([&] { *pointer = device().allocate("an allocation", bytes); });
@@ -175,6 +138,16 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind 
     if (kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice)
       checked_memory(from, bytes);
     std::memmove(to, from, bytes);
+  });
+}
+cudaError_t cudaGetSymbolAddress(void** pointer, const void* shadow) {
+  return guarded([&] { *pointer = device().symbol(shadow); });
+}
+cudaError_t cudaMemcpyToSymbol(const void* shadow, const void* from, size_t bytes, size_t offset,
+                               cudaMemcpyKind) {
+  return guarded([&] {
+    std::memmove(checked_memory(static_cast<u8*>(device().symbol(shadow)) + offset, bytes), from,
+                 bytes);
   });
 }
 cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t) {

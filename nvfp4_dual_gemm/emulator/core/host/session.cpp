@@ -1,29 +1,24 @@
-// The functions that Python calls. Each answers with text that lasts until the next call.
+// The functions that Python calls. Text that one returns lasts until the next call.
 #include <cstdio>
+#include <cstdlib>
 
+#include "emulator_entry.h"
 #include "host/device.h"
 #include "isa/decoder.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-// Every source defines this. Ours takes its tensors' views through the first pointer.
-extern "C" void dual_gemm_entry(void*, void*, void*, void*, void*, void*, void*, int, int, int);
-
 namespace emu {
 namespace {
 
-struct Request {
-  struct Tensor {
-    const char* name;
-    u64 address, bytes, writable;
-  };
-  void* pointers[7];
-  i64 sizes[3];
-  const Tensor* tensors;
-  u64 tensor_count;
+// These two mirror binding.py.
+struct Settings {
   const u64* clusters;
-  u64 cluster_count;
-  u64 sms, host_threads, is_seeded, seed;
+  u64 cluster_count, arch, sms, host_threads, is_seeded, seed;
+};
+struct Memory {
+  const char* name;
+  u64 address, bytes, writable;
 };
 
 const char* answer(std::string words) {
@@ -67,21 +62,14 @@ void note_host_failure(std::string_view message) {
 }
 
 [[noreturn]] void escape(std::initializer_list<Piece> message) {
+  const Session& session = device().session;
   note_host_failure(join(message));
-  std::longjmp(device().session.escape, 1);
-}
-
-void call_entry(const Request& request) {
-  if (setjmp(device().session.escape)) return;
-  try {
-    void* const* p = request.pointers;
-    dual_gemm_entry(p[0], p[1], p[2], p[3], p[4], p[5], p[6], request.sizes[0], request.sizes[1],
-                    request.sizes[2]);
-  } catch (const std::exception& error) {
-    note_host_failure(error.what());
-  } catch (...) {
-    note_host_failure("the host code threw an exception");
-  }
+  if (session.escape) std::longjmp(*session.escape, 1);
+  // Python made this call, and no jump may cross it.
+  const Fault& first = *session.outcome.fault;
+  std::fprintf(stderr, "[%s] %s\n", first.kind.c_str(), first.message.c_str());
+  std::fflush(nullptr);
+  std::_Exit(1);
 }
 
 }  // namespace
@@ -111,21 +99,43 @@ extern "C" void __wrap___assert_fail(const char* claim, const char* file, unsign
   escape({"the host code's assertion `", claim, "` failed at ", file, ":", line});
 }
 
-EXPORT const char* emulator_run(const Request* request) {
+// Starts a session, which takes in every CUDA call until the next one starts.
+EXPORT void emulator_begin(const Settings* s) {
   Session& session = device().session = {};
   session.outcome.fault = device().load_fault;
-  session.options = {u32(request->sms),
-                     u32(request->host_threads),
-                     request->is_seeded ? std::optional(request->seed) : std::nullopt,
-                     {request->clusters, request->clusters + request->cluster_count}};
-  for (u64 i = 0; i < request->tensor_count; ++i) {
-    const Request::Tensor& tensor = request->tensors[i];
-    session.tensors.push_back(
-        {tensor.name, tensor.address, tensor.bytes, tensor.writable != 0, true});
-  }
-  if (!session.outcome.fault) call_entry(*request);
-  return answer(json_report(session));
+  guarded([&] {
+    session.options = {gpu_of(s->arch),
+                       u32(s->host_threads),
+                       s->is_seeded ? std::optional(s->seed) : std::nullopt,
+                       {s->clusters, s->clusters + s->cluster_count}};
+    if (s->sms) session.options.gpu.sms = s->sms;
+  });
 }
+
+// Says what kernels may touch from now on, beside what they got from cudaMalloc.
+EXPORT void emulator_map(const Memory* all, u64 count) {
+  std::vector<Buffer>& tensors = device().session.tensors = {};
+  for (const Memory* m = all; m < all + count; ++m) {
+    tensors.push_back({m->name, m->address, m->bytes, m->writable != 0, true});
+  }
+}
+
+EXPORT void emulator_call(decltype(emulator_entry)* entry, const Arguments* arguments) {
+  std::jmp_buf escape;
+  device().session.escape = &escape;
+  if (!setjmp(escape)) {
+    try {
+      if (!device().session.outcome.fault) entry(*arguments);
+    } catch (const std::exception& error) {
+      note_host_failure(error.what());
+    } catch (...) {
+      note_host_failure("the host code threw an exception");
+    }
+  }
+  device().session.escape = nullptr;
+}
+
+EXPORT const char* emulator_report() { return answer(json_report(device().session)); }
 
 // One line for each instruction, in any kernel, that would fault as unsupported.
 EXPORT const char* emulator_unsupported() {

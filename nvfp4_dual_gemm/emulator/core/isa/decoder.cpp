@@ -5,9 +5,10 @@ namespace {
 
 Handler decode_instruction(Program& program, Instruction& instruction) {
   Decoder decoder(program, instruction);
-  for (auto family : {decode_control, decode_moves, decode_conversion, decode_collective,
-                      decode_load_store, decode_barrier, decode_mbarrier, decode_async_copy,
-                      decode_tcgen05, decode_launch_control, decode_arithmetic}) {
+  for (auto family :
+       {decode_control, decode_moves, decode_conversion, decode_collective, decode_warp_mma,
+        decode_load_store, decode_barrier, decode_mbarrier, decode_async_copy, decode_tcgen05,
+        decode_launch_control, decode_arithmetic}) {
     if (Handler handler = family(decoder)) return decoder.finish(), handler;
   }
   decoder.refuse("the instruction is unknown");
@@ -98,11 +99,15 @@ int Decoder::cta_group() {
 }
 
 void Decoder::literals_as(const Type& type) {
-  for (Operand& operand : instruction_.operands) {
-    if (operand.form != Operand::kDecimal) continue;
-    const Format& format = type.format ? *type.format : type.bits == 64 ? kF64 : kF32;
+  const Format& format = type.format ? *type.format : type.bits == 64 ? kF64 : kF32;
+  const auto encode = [&](Operand& operand) {
+    if (operand.form != Operand::kDecimal) return;
     operand.constant = encode_float(format, bit_cast<double>(operand.constant), {});
     operand.form = Operand::kScalar;
+  };
+  for (Operand& operand : instruction_.operands) {
+    encode(operand);
+    for (Operand& member : operand.parts) encode(member);
   }
 }
 

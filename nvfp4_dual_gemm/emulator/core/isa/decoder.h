@@ -69,6 +69,7 @@ Handler decode_moves(Decoder&);
 Handler decode_arithmetic(Decoder&);
 Handler decode_conversion(Decoder&);
 Handler decode_collective(Decoder&);
+Handler decode_warp_mma(Decoder&);
 Handler decode_load_store(Decoder&);
 Handler decode_barrier(Decoder&);
 Handler decode_mbarrier(Decoder&);

@@ -10,7 +10,9 @@ struct Target {
   Space space;  // kGlobal, kShared or kLocal.
 };
 
-Target reach(Thread& t, Space space, u64 address, u32 bytes, bool writes, bool strong) {
+// A plain store says what it has `stored`.
+Target reach(Thread& t, Space space, u64 address, u32 bytes, bool writes, bool strong,
+             const u8* stored = nullptr) {
   check_alignment(address, bytes, "the address");
   const u64 window = space == Space::kGeneric ? address >> 32 << 32 : 0;
   if (space == Space::kLocal || window == kLocalWindow) {
@@ -20,8 +22,11 @@ Target reach(Thread& t, Space space, u64 address, u32 bytes, bool writes, bool s
     return {&t.local[u32(address)], Space::kLocal};
   }
   if (space == Space::kShared || space == Space::kCluster || window == kSharedWindow) {
-    const Event& event = t.new_event(strong ? Event::kStrong : Event::kWeak, t.agent);
-    return {touch_shared(locate(t, space, address), bytes, event, writes), Space::kShared};
+    Event& event = t.new_event(strong ? Event::kStrong : Event::kWeak, t.agent);
+    const Place place = locate(t, space, address);
+    return {stored ? store_shared(place, stored, bytes, event)
+                   : touch_shared(place, bytes, event, writes),
+            Space::kShared};
   }
   return {touch_global(t, address, bytes, writes), Space::kGlobal};
 }
@@ -100,7 +105,9 @@ Handler store(Decoder& d) {
     bool in_tail = false;
     warp.for_each(lanes, [&](Thread& t) {
       t.cluster().site.thread = &t;
-      const Target to = reach(t, space, t.get(op[0]), length * bytes, true, ordering.strong);
+      u8 data[64];
+      for (int i = 0; i < length; ++i) write_word(data + i * bytes, t.get(part(op[1], i)), bytes);
+      const Target to = reach(t, space, t.get(op[0]), length * bytes, true, ordering.strong, data);
       for (int i = 0; i < length; ++i) {
         write_target(t, {to.data + i * bytes, to.space}, t.get(part(op[1], i)), bytes);
       }

@@ -2,22 +2,10 @@
 
 #include <cmath>
 
-#include "isa/numbers.h"
+#include "isa/double_bits.h"
 
 namespace emu {
 namespace {
-
-constexpr u64 kExponentField = u64{0x7FF} << 52;
-
-double larger(double a, double b) { return a > b ? a : b; }
-double power_below(double x) { return bit_cast<double>(bit_cast<u64>(x) & kExponentField); }
-double invert_power(double x) { return bit_cast<double>((u64{2046} << 52) - bit_cast<u64>(x)); }
-
-float cut_to_float(double x) {
-  const double normal = bit_cast<double>(bit_cast<u64>(x) & ~low_bits(52 - 23));
-  const double subnormal = std::trunc(x * 0x1p149) * 0x1p-149;
-  return float(std::fabs(x) < 0x1p-126 ? subnormal : normal) + 0.0f;  // No negative zero.
-}
 
 struct ScaleTable {
   double value[2][256], unit[2][256];

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "isa/double_bits.h"
+
 namespace emu {
 namespace {
 
@@ -43,8 +45,8 @@ double decode_float(const Format& format, u64 bits) {
   }
   const int exponent = magnitude >> places;
   if (exponent == 0 && format.is_signed)
-    return sign * std::ldexp(mantissa, 1 - bias(format) - places);
-  return sign * std::ldexp(mantissa + (u64{1} << places), exponent - bias(format) - places);
+    return sign * i64(mantissa) * power_of_two(1 - bias(format) - places);
+  return sign * i64(mantissa + (u64{1} << places)) * power_of_two(exponent - bias(format) - places);
 }
 
 u64 encode_float(const Format& format, double value, Rounding rounding, bool saturate) {
@@ -58,9 +60,9 @@ u64 encode_float(const Format& format, double value, Rounding rounding, bool sat
   u64 magnitude = largest + 1;
   if (std::isfinite(value)) {
     const int least = format.is_signed - bias(format);
-    const int exponent = value == 0 ? least : std::max(std::ilogb(value), least);
+    const int exponent = std::max(int(field(bit_cast<u64>(value), 52, 11)) - 1023, least);
     const double steps =
-        std::fabs(round_to_integer(std::ldexp(value, places - exponent), rounding));
+        std::fabs(round_to_integer(value * power_of_two(places - exponent), rounding));
     // A carry out of the mantissa lands in the exponent, as it should.
     magnitude = (u64(exponent - least) << places) + u64(steps);
     if (!format.is_signed && magnitude) --magnitude;

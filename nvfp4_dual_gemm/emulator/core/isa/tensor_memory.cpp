@@ -14,7 +14,8 @@ void with_peer(Warp& warp, Lanes lanes, int cta_group, const std::function<void(
   Cta& peer = cta.sibling(cta.rank ^ 1);
   if (!peer.live_threads) fault("cta-lifetime", "the peer has exited");
   if (!warp.first(lanes).view.time(peer.start_agent, View::kExecuted)) {
-    fault("cta-lifetime", "the peer may not have started");
+    // The wait below is for that very peer, so the columns come out the same whenever it starts.
+    cta.cluster->depart("early-pair-alloc", "a pair allocates before any cluster barrier");
   }
   Site& site = cta.cluster->site;
   if (peer.awaiting_peer) {

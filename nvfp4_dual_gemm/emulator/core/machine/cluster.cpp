@@ -104,7 +104,7 @@ Cluster::Cluster(const Launch& launch, u64 index)
     cta.cluster = this;
     cta.rank = rank;
     cta.id = {first.x + inner.x, first.y + inner.y, first.z + inner.z};
-    cta.counts.sm = index % launch.resident_clusters() * shape.volume() + rank;
+    cta.counts.sm = index % launch.clusters_per_wave() * shape.volume() + rank;
     cta.start_agent = agents++;
     cta.shared.resize(launch.program.dynamic_shared_base + launch.dynamic_shared_bytes);
     cta.shared_shadow = Shadow(cta.shared.size());
@@ -161,7 +161,7 @@ Fault Cluster::deadlock() {
 
 std::optional<u64> Cluster::take_successor() {
   if (!launch.program.clusters_take_over || !launch.options.clusters.empty()) return std::nullopt;
-  latest_index += launch.resident_clusters();
+  latest_index += launch.clusters_per_wave();
   return latest_index < launch.clusters() ? std::optional(latest_index) : std::nullopt;
 }
 

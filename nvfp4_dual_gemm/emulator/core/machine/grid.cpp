@@ -1,5 +1,6 @@
 // Runs the clusters of a launch.
 #include <atomic>
+#include <random>
 #include <thread>
 
 #include "machine/machine.h"
@@ -51,20 +52,37 @@ void run_apart(const Launch& launch, const std::vector<u64>& indices, Outcome& o
   }
 }
 
+bool run_keeping_departures(Cluster& cluster, Outcome& outcome) {
+  const auto keep = [&] {
+    outcome.departures.insert(cluster.outcome.departures.begin(), cluster.outcome.departures.end());
+  };
+  try {
+    const bool finished = cluster.run();
+    return keep(), finished;
+  } catch (const Fault&) {
+    keep();
+    throw;
+  }
+}
+
 // A stalled cluster stays resident while others run, as long as there are SMs for them.
 void run_together(const Launch& launch, std::vector<u64> indices, Outcome& outcome) {
   std::vector<std::unique_ptr<Cluster>> resident;
+  if (const std::optional<u64> seed = launch.options.seed) {  // Any of the first wave may lead.
+    const u64 wave = std::min<u64>(indices.size(), launch.concurrent_clusters());
+    std::shuffle(indices.begin(), indices.begin() + wave, std::mt19937_64(*seed));
+  }
   size_t next = 0;
   for (int fruitless = 0; next < indices.size() || !resident.empty(); ++fruitless) {
     if (fruitless > kFruitlessRounds) throw resident.front()->deadlock();
-    if (next < indices.size() && resident.size() < launch.resident_clusters()) {
+    if (next < indices.size() && resident.size() < std::max<u64>(launch.concurrent_clusters(), 1)) {
       resident.push_back(std::make_unique<Cluster>(launch, indices[next++]));
       fruitless = 0;
     }
     for (size_t at = resident.size(); at-- > 0;) {
       Cluster& cluster = *resident[at];
       const u64 progress_before = cluster.progress;
-      const bool finished = cluster.run();
+      const bool finished = run_keeping_departures(cluster, outcome);
       if (cluster.progress != progress_before) fruitless = 0;
       if (!finished) continue;
       keep_outcome(cluster, outcome);
@@ -84,7 +102,7 @@ void run_grid(const Launch& launch, Outcome& outcome) {
   }
   if (indices.empty()) {
     // Clusters that may be taken over start only as the successors of others.
-    const u64 most = launch.program.clusters_take_over ? launch.resident_clusters() : ~u64{0};
+    const u64 most = launch.program.clusters_take_over ? launch.clusters_per_wave() : ~u64{0};
     while (indices.size() < std::min(launch.clusters(), most)) indices.push_back(indices.size());
   }
   if (launch.program.clusters_communicate) return run_together(launch, indices, outcome);

@@ -1,5 +1,7 @@
 #include "machine/hazards.h"
 
+#include <cstring>
+
 namespace emu {
 namespace {
 
@@ -19,6 +21,13 @@ void order_shared(Place at, const Event* earlier, bool wrote, const Event& event
   if (earlier->unit == Event::kAlloc && !writes) {
     for (Allocation& allocation : at.cta->allocations) {
       allocation.result_was_read |= allocation.event == earlier;
+    }
+  }
+
+  wrote |= earlier->repeats;
+  if (!writes && !thread.view.knows(*earlier, View::kVisible)) {
+    if (const Event* repeat = at.cta->shared_shadow.visible_repeat(at.offset, thread.view)) {
+      earlier = repeat;
     }
   }
 
@@ -165,6 +174,30 @@ u8* touch_shared(Place place, u32 bytes, const Event& event, bool writes) {
   cta.shared_shadow.access(place.offset, bytes, event, writes,
                            [&](u32 offset, const Event* earlier, bool wrote) {
                              order_shared({&cta, offset}, earlier, wrote, event, writes);
+                           });
+  return place.data();
+}
+
+u8* store_shared(Place place, const u8* data, u32 bytes, Event& event) {
+  Thread& thread = *event.site.thread;
+  Cta& cta = *place.cta;
+  const bool changes_nothing = &cta == &thread.cta() &&
+                               u64{place.offset} + bytes <= cta.shared.size() &&
+                               !std::memcmp(place.data(), data, bytes);
+  const Event* first =
+      changes_nothing ? cta.shared_shadow.sole_write(place.offset, bytes) : nullptr;
+  if (!first || first->agent != first->site.thread->agent || thread.view.knows(*first)) {
+    return touch_shared(place, bytes, event, true);
+  }
+  if (first->unit != Event::kStrong || event.unit != Event::kStrong) {
+    thread.cluster().depart("repeated-store", "shared memory at ", Hex{place.offset},
+                            " gets the same value from two threads at once, here and\n    in ",
+                            first->site);
+  }
+  event.repeats = true;
+  cta.shared_shadow.repeat(place.offset, bytes, event,
+                           [&](u32 offset, const Event* earlier, bool wrote) {
+                             order_shared({&cta, offset}, earlier, wrote, event, true);
                            });
   return place.data();
 }

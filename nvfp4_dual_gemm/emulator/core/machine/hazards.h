@@ -22,6 +22,8 @@ void check_alignment(u64 address, u64 alignment, const char* what);
 
 u8* touch_global(Thread& thread, u64 address, u64 bytes, bool writes);
 u8* touch_shared(Place place, u32 bytes, const Event& event, bool writes);
+// As touch_shared, for a thread's store of `data`: threads may race to store the same value.
+u8* store_shared(Place place, const u8* data, u32 bytes, Event& event);
 // Registers an asynchronous or remote access, which `cta` must be alive for.
 void visit(Cta& cta, const Event& event);
 

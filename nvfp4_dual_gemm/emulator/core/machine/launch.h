@@ -1,8 +1,10 @@
 // A launch as the host describes it, and what comes of running it.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
+#include "machine/gpu.h"
 #include "ptx/program.h"
 
 namespace emu {
@@ -16,11 +18,18 @@ struct Buffer {
 };
 
 struct Options {
-  u32 sms = 148;
+  Gpu gpu = gpu_of(100);
   u32 host_threads = 1;
   std::optional<u64> seed;    // Absent: asynchronous work completes as late as it can.
   std::vector<u64> clusters;  // Those to run. Empty: all.
 };
+
+// As many as fit, and no more than the launch bounds promise registers for.
+inline u64 ctas_per_sm(const Gpu& gpu, const Program& program, u64 threads, u64 dynamic_bytes) {
+  return std::min(
+      {program.kernel.min_ctas_per_sm, gpu.threads_per_sm / std::max<u64>(threads, 1),
+       (gpu.shared_bytes + kSharedBase) / (program.dynamic_shared_base + dynamic_bytes)});
+}
 
 struct Launch {
   const Program& program;
@@ -35,7 +44,11 @@ struct Launch {
     const Dim3 at = Dim3{grid.x / cluster.x, grid.y / cluster.y, grid.z / cluster.z}.point(index);
     return {at.x * cluster.x, at.y * cluster.y, at.z * cluster.z};
   }
-  u64 resident_clusters() const { return std::max<u64>(1, options.sms / cluster.volume()); }
+  u64 clusters_per_wave() const { return std::max<u64>(1, options.gpu.sms / cluster.volume()); }
+  u64 concurrent_clusters() const {
+    return clusters_per_wave() *
+           ctas_per_sm(options.gpu, program, block.volume(), dynamic_shared_bytes);
+  }
 };
 
 inline constexpr u64 kSectorBytes = 32, kLineBytes = 128;

@@ -31,6 +31,36 @@ class Shadow {
     for (u32 at = first; at < first + count; ++at) inspect(at, cells_[at], nullptr, true, check);
   }
 
+  // The one write that all of these cells come from, if there is one.
+  const Event* sole_write(u32 first, u32 count) const {
+    const Event* write = histories_[cells_[first]].write;
+    for (u32 at = first; at < first + count; ++at) {
+      if (histories_[cells_[at]].write != write) return nullptr;
+    }
+    return write;
+  }
+
+  // Records a store that repeats the last write, and checks it as if it had come in that one's
+  // place. It is kept among the reads, since the next write must wait for it and no read need.
+  template <class Check>
+  void repeat(u32 first, u32 count, const Event& event, Check check) {
+    for (u32 at = first; at < first + count; ++at) {
+      const History* past = &histories_[cells_[at]];
+      while (past->read) past = &histories_[past->earlier];
+      inspect(at, past->earlier, &event, true, check);
+    }
+    access(first, count, event, false, [](u32, const Event*, bool) {});
+  }
+
+  // A repeat of the cell's last write that `view` can see.
+  const Event* visible_repeat(u32 cell, const View& view) const {
+    for (const History* past = &histories_[cells_[cell]]; past->read;
+         past = &histories_[past->earlier]) {
+      if (past->read->repeats && view.knows(*past->read, View::kVisible)) return past->read;
+    }
+    return nullptr;
+  }
+
   void forget(u32 first, u32 count) { std::fill_n(&cells_[first], count, 0); }
 
  private:
@@ -38,7 +68,7 @@ class Shadow {
   struct History {
     const Event* write = nullptr;
     const Event* read = nullptr;
-    u32 earlier = 0;  // The history before that read.
+    u32 earlier = 0;  // The history before that read, or with no read, before the write.
   };
 
   template <class Check>
@@ -57,8 +87,9 @@ class Shadow {
   u32 extend(u32 history, const Event& event, bool writes) {
     const History past = histories_[history];
     // An agent's later read stands for its earlier one.
-    const bool supersedes = past.read && past.read->agent == event.agent && event.agent != kNoAgent;
-    histories_.push_back(writes ? History{&event}
+    const bool supersedes = past.read && !past.read->repeats && past.read->agent == event.agent &&
+                            event.agent != kNoAgent;
+    histories_.push_back(writes ? History{&event, nullptr, history}
                                 : History{past.write, &event, supersedes ? past.earlier : history});
     return histories_.size() - 1;
   }

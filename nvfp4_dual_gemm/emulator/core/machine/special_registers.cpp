@@ -30,7 +30,7 @@ std::optional<u64> special_register(const Thread& thread, std::string_view name)
       {"%warpid", thread.warp->index},
       {"%nwarpid", 64},
       {"%smid", cta.counts.sm},
-      {"%nsmid", launch.options.sms},
+      {"%nsmid", launch.options.gpu.sms},
       {"%gridid", 1},
       {"%cluster_ctarank", cta.rank},
       {"%cluster_nctarank", shape.volume()},

@@ -37,7 +37,8 @@ struct Event {
   Site site;
   u32 agent, time;
   Unit unit;
-  u64 accumulator = 0;  // An MMA's address and shape: equal ones are pipelined.
+  bool repeats = false;  // A store of what another thread is storing there at the same time.
+  u64 accumulator = 0;   // An MMA's address and shape: equal ones are pipelined.
 
   bool is_async() const { return unit >= kBulkCopy; }
 };

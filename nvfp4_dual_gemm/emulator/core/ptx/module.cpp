@@ -33,6 +33,7 @@ void parse_function(Cursor& cursor, Module& module) {
     if (directive == ";") return;  // Only a prototype.
     if (directive == ".pragma") cursor.skip_line();
     if (directive == ".maxntid") function.max_threads = parse_extents(cursor);
+    if (directive == ".minnctapersm") function.min_ctas_per_sm = cursor.number();
     if (directive == ".reqntid") function.required_threads = parse_extents(cursor);
     if (directive == ".reqnctapercluster") function.required_cluster = parse_extents(cursor);
   }

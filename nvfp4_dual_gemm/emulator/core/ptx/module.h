@@ -29,6 +29,7 @@ struct Function {
   bool is_kernel = false;
   std::vector<Variable> results, parameters;
   Dim3 max_threads, required_threads, required_cluster;  // Zeros where the directive is absent.
+  u64 min_ctas_per_sm = 1;
   Cursor body;
 };
 
