@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
+from nvfp4_dual_gemm import _paths
 from nvfp4_dual_gemm._bench.shapes import Shape
 
 _ROW = re.compile(r'\{(\d+), *(\d+), *(\d+), *"([^"]+)"\},?(?: *// (.*))?')
@@ -26,6 +28,15 @@ _FAMILIES = {"sm90": "Hopper", "sm100": "Blackwell"}
 class Row(NamedTuple):
     config: str
     origin: str  # Where the choice comes from. Each row has its own, as a run may time only some.
+
+
+def path_for(arch: int) -> Path:
+    if f"sm{arch}" not in _FAMILIES:
+        raise RuntimeError(
+            "only Hopper and Blackwell have a table to tune, and this build has the portable "
+            "kernel alone, which chooses its config by estimate"
+        )
+    return _paths.CSRC / "contest" / f"sm{arch}_table.h"
 
 
 def parse(text: str) -> dict[Shape, Row]:

@@ -13,7 +13,7 @@ from nvfp4_dual_gemm._bench.shapes import Shape
 
 def run(suite: str, shapes: Sequence[Shape] | None, file: Path | None, as_json: bool) -> bool:
     with _stdout_to_stderr():
-        result = _measure(suite, shapes, file)
+        result = {"suite": suite} | _measure(suite, shapes, file)
     as_text = cold_build.as_text if suite == "build" else report.as_table
     print(json.dumps(result, indent=2) if as_json else as_text(result))
     return True

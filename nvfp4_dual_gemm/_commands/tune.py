@@ -1,5 +1,6 @@
 """`tune`: checks and times every config on this GPU, and writes the winners into the table."""
 
+import math
 import multiprocessing
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,24 +9,24 @@ from pathlib import Path
 
 import torch
 
-from nvfp4_dual_gemm import _build, _jit, _paths
+from nvfp4_dual_gemm import _build, _jit
 from nvfp4_dual_gemm._bench import table, timing
 from nvfp4_dual_gemm._bench.kernels import Data
 from nvfp4_dual_gemm._bench.shapes import RANKED, Shape
 
 TIMEOUT_SECONDS = 120.0  # For one config on one shape.
 
-Measure = Callable[[str, Shape], float]  # Microseconds for a config on a shape.
+Measure = Callable[[str, Shape], float]  # Microseconds for a config on a shape; inf if it declines.
 
 
 def run(shapes: Sequence[Shape] | None) -> bool:
     timing.require_gpu("tune")
     timing.require_room(shapes or [])
     target = _build.target()
+    path = table.path_for(_jit.arch(target))
     print("building csrc/", flush=True)
     library = _build.build_contest(target)
     configs = _jit.load(library).config_names()
-    path = _paths.CSRC / "contest" / ("sm90_table.h" if target == "90a" else "sm100_table.h")
     return tune(path, shapes, configs, partial(_measure, library), torch.cuda.get_device_name())
 
 
@@ -41,11 +42,15 @@ def tune(
     for config in configs:
         try:
             times[config] = _measure_apart(measure, config, shapes)
-            print(_line(config, [f"{us:.1f}" for us in times[config]]), flush=True)
+            print(
+                _line(config, [f"{us:.1f}" if us < math.inf else "-" for us in times[config]]),
+                flush=True,
+            )
         except RuntimeError as error:
             print(_line(config, []), f"FAILED {error}", flush=True)
-    if not times:
-        raise RuntimeError(f"every config failed, so {path} is unchanged")
+    for i, shape in enumerate(shapes):
+        if all(each[i] == math.inf for each in times.values()):
+            raise RuntimeError(f"every config failed or declined {shape}, so {path} is unchanged")
 
     winners = [min(times, key=lambda config: times[config][i]) for i in range(len(shapes))]
     print(_line("fastest", winners))
@@ -103,5 +108,10 @@ def _measure(library: Path, config: str, shape: Shape) -> float:
         operator(*data[:3], *data[6:], config)
         return data[9]
 
-    calls = timing.checked_calls(kernel, shape, timing.make_inputs(shape, timing.CONTEST))
+    try:
+        calls = timing.checked_calls(kernel, shape, timing.make_inputs(shape, timing.CONTEST))
+    except RuntimeError as error:
+        if f"{config} declines" in str(error):  # The words of csrc/core/dispatch.cuh.
+            return math.inf
+        raise
     return timing.time_calls({config: calls}, timing.CONTEST)[config].us

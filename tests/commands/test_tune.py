@@ -1,5 +1,6 @@
 """How `tune` chooses, survives bad configs and rewrites a table, with made-up times."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -17,11 +18,13 @@ SMALL, LARGE = Shape(16, 8, 64), RANKED[1]
 
 
 def made_up(config, shape):
-    """Each bad config is the fastest on the first shape, and goes wrong on the second."""
+    """Each other config is the fastest on the first shape, and has no time on the second."""
     if config in ("narrow", "wide"):
         return 2.0 if (config == "narrow") == (shape == SMALL) else 3.0
     if shape == SMALL:
         return 1.0
+    if config == "declines":
+        return math.inf
     if config == "hangs":
         time.sleep(600)
     if config == "faults":
@@ -44,6 +47,20 @@ def test_only_timed_rows_change_and_they_name_the_gpu(path):
         SMALL: table.Row("wide", "Timed on Another."),
         LARGE: table.Row("wide", "Timed on One GPU."),
     }
+
+
+@pytest.mark.parametrize("path", ["sm90"], indirect=True)
+def test_a_config_may_decline_one_shape_and_win_another(path):
+    assert tune.tune(path, [SMALL, LARGE], ["declines", "wide"], made_up, "GPU")
+    rows = table.parse(path.read_text())
+    assert (rows[SMALL].config, rows[LARGE].config) == ("declines", "wide")
+    with pytest.raises(RuntimeError, match=f"failed or declined {LARGE}"):
+        tune.tune(path, [LARGE], ["declines"], made_up, "GPU")
+
+
+def test_the_portable_build_has_no_table():
+    with pytest.raises(RuntimeError, match="only Hopper and Blackwell have a table"):
+        table.path_for(80)
 
 
 def test_the_table_is_laid_out_as_clang_format_would(path):

@@ -1,6 +1,7 @@
 """The contest's argument rules, compiled for the CPU: they see addresses, sizes and strides."""
 
 import ctypes
+import re
 import subprocess
 
 import pytest
@@ -52,7 +53,10 @@ def check(tmp_path_factory):
 
 @pytest.mark.parametrize("name", cases.REFUSALS)
 def test_refusal(check, name):
-    cases.assert_refused(check, "cpu", name)
+    """Only the words. That c stays untouched is tested where a kernel could run."""
+    spoil, words = cases.REFUSALS[name]
+    with pytest.raises(RuntimeError, match=re.escape(words)):
+        check(spoil(cases.random_data(*cases.REFUSED_SHAPE)))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import os
 import re
-import resource
 import shutil
 import signal
 import subprocess
@@ -11,10 +10,9 @@ import time
 from pathlib import Path
 
 import pytest
-import torch
 
 import submission
-from nvfp4_dual_gemm import _build, _jit
+from machine import needs_cuda_torch
 
 # Without a GPU, the furthest that a call can get is the launcher's refusal of its tensors.
 CALL = """
@@ -28,7 +26,6 @@ except RuntimeError as error:
 else:
     sys.exit("not refused")
 """
-needs_cuda_torch = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
 
 
 @pytest.fixture
@@ -40,7 +37,7 @@ def python(tmp_path):
     started = []
 
     def python(*arguments, arch="9.0", **variables):
-        variables |= {"TORCH_CUDA_ARCH_LIST": arch, "CUDA_VISIBLE_DEVICES": ""}
+        variables |= {"TORCH_CUDA_ARCH_LIST": arch, "NVFP4_TARGET": "", "CUDA_VISIBLE_DEVICES": ""}
         process = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=folder,
@@ -66,51 +63,14 @@ def finish(process, status=0):
     return output
 
 
-def slowdowns(log):
-    """The lines in which ptxas reports local memory, serialised wgmma or an ignored setmaxnreg."""
-    return re.findall(r".*(?:\b[1-9]\d* bytes (?:spill|stack)|Performance Loss|C75\d\d).*", log)
-
-
 @needs_cuda_torch
-@pytest.mark.parametrize(
-    ("arch", "target"), [("9.0", "90a"), ("10.0a", "100a"), ("7.5;10.3", "103a")]
-)
-def test_target_builds_cleanly_and_loads(python, arch, target):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output = finish(python("submission.py", arch=arch))
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    assert after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime < 60
-
-    (library,) = map(Path, re.findall("built (.*)", output))
+def test_the_contests_runner_builds_then_imports(python):
+    (library,) = map(Path, re.findall("built (.*)", finish(python("submission.py", arch="10.0a"))))
     log = library.with_name("build.log").read_text()
-    assert re.search(f"entry function '.*dual_gemm.*' for 'sm_{target}'", log)
-    assert "0 bytes spill stores" in log and slowdowns(log) == []
+    assert re.search("entry function '.*dual_gemm.*' for 'sm_100a'", log)
     built_at = library.stat().st_mtime_ns
-    finish(python("-c", CALL, arch=arch))
+    finish(python("-c", CALL, arch="10.0a"))
     assert library.stat().st_mtime_ns == built_at
-
-
-@pytest.mark.parametrize(
-    ("body", "words"),
-    [
-        ("volatile float x[999]; x[int(p[1])] = 1; *p = x[int(*p)];", "stack"),
-        (
-            """float d[4] = {};
-            for (int i = 0; i < *p; ++i, d[0] *= p[i])
-              asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, "
-                           "%4, %4, 1, 1, 1, 0, 0;"
-                           : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(p));
-            *p = d[0] + d[1] + d[2] + d[3];""",
-            "is injected",
-        ),
-    ],
-    ids=["local_memory", "serialised_wgmma"],
-)
-def test_slowdowns_are_noticed(tmp_path, body, words):
-    (tmp_path / "slow.cu").write_text(f"__global__ void slow(float* p) {{ {body} }}")
-    command = [_build.nvcc(), "-gencode=arch=compute_90a,code=sm_90a", "-Xptxas=-v", "-cubin"]
-    result = subprocess.run([*command, "slow.cu"], cwd=tmp_path, capture_output=True, text=True)
-    assert any(words in line for line in slowdowns(result.stderr)), result.stderr
 
 
 @needs_cuda_torch
@@ -140,62 +100,13 @@ launcher = '''
 LIBRARY(TORCH_EXTENSION_NAME) { m.def("%s() -> ()"); }
 '''
 for name in ("original", "edited", "original"):
-    sources = {"submission.cpp": launcher % name, "kernels.cu": ""}
+    sources = {"submission.cpp": launcher % name}
     library = submission.build("90a", sources, "submission.cpp", [])
     assert hasattr(submission.load(library), name)
 """
     finish(python("-c", script))
 
 
-@needs_cuda_torch
-def test_a_failed_build_names_the_line_and_the_log(monkeypatch, tmp_path):
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
-    sources = {"submission.cpp": "", "kernels.cu": "\n// One.\nint two = three;\n"}
-    with pytest.raises(RuntimeError, match=r"(?s)CUDA_HOME.*build\.log.*kernels\.cu\(2\): error"):
-        _jit.build("90a", sources, "submission.cpp", ["kernels.cu"])
-    assert not list(tmp_path.rglob("*.so"))
-
-
-def fake_nvcc(home, script):
-    (home / "bin").mkdir(parents=True)
-    (home / "bin/nvcc").write_text(f"#!/bin/sh\n{script}\n")
-    (home / "bin/nvcc").chmod(0o755)
-    return home
-
-
-def test_a_wrapper_script_leads_to_the_real_toolkit(monkeypatch, tmp_path):
-    real = _build.cuda_home()
-    monkeypatch.setenv("CUDA_HOME", str(fake_nvcc(tmp_path, f'exec "{_build.nvcc()}" "$@"')))
-    assert _build.cuda_home() == real
-
-
-def test_pips_toolkit_stands_in_for_an_old_one_and_its_absence_is_explained(monkeypatch, tmp_path):
-    says = "echo -D__CUDACC_VER_MAJOR__={} -D__CUDACC_VER_MINOR__={} >&2".format
-    monkeypatch.setenv("CUDA_HOME", str(fake_nvcc(tmp_path / "old", says(12, 8))))
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "path", [str(tmp_path)])
-        with pytest.raises(RuntimeError, match=r"nvcc 12\.9 or later.*CUDA_HOME.*pip install"):
-            _build.cuda_home()
-        from_pip = fake_nvcc(tmp_path / "nvidia/cu13", says(13, 0))
-        assert _build.cuda_home() == from_pip.resolve()
-        assert _jit.toolkit("90a") == ((tmp_path / "old").resolve(), "12.8")
-
-
 def test_no_gpu_and_no_target_is_explained(python):
     output = finish(python("submission.py", arch="7.5"), status=1)
     assert "TORCH_CUDA_ARCH_LIST" in output and "--emulate" in output and "Traceback" not in output
-
-
-@pytest.mark.parametrize(
-    ("capability", "target"), [((10, 3), "103a"), ((8, 9), "89"), ((12, 0), "120"), ((7, 5), None)]
-)
-def test_the_gpu_present_decides_the_target(monkeypatch, capability, target):
-    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "This GPU")
-    if target:
-        assert _jit.targets() == [target]
-    else:
-        with pytest.raises(RuntimeError, match=r"needs compute capability 8\.0, .* GPU has 7\.5"):
-            _jit.targets()

@@ -4,18 +4,21 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import submission
 from nvfp4_dual_gemm import _paths
 from nvfp4_dual_gemm._commands import bundle, main
+from nvfp4_dual_gemm._sources import CONTEST_KERNELS, CONTEST_LAUNCHER
 
 
 @pytest.fixture
 def copy(tmp_path, monkeypatch):
     """Points the command at a copy of the files."""
     monkeypatch.setattr(_paths, "CSRC", shutil.copytree(_paths.CSRC, tmp_path / "csrc"))
+    monkeypatch.setattr(_paths, "BUILDER", Path(shutil.copy(_paths.BUILDER, tmp_path)))
     monkeypatch.setattr(_paths, "SUBMISSION", tmp_path / "submission.py")
     shutil.copy(submission.__file__, _paths.SUBMISSION)
     return tmp_path
@@ -29,11 +32,21 @@ def test_the_bundle_is_fresh():
     assert main(["bundle", "--check"]) == 0
 
 
-def test_each_file_arrives_unaltered_and_the_library_stays_out():
-    files = {str(p.relative_to(_paths.CSRC)) for p in _paths.CSRC.rglob("*") if p.is_file()}
-    assert set(submission.SOURCES) == {
-        file for file in files if not file.startswith(("library/", "bench/"))
-    }
+def test_it_holds_what_the_contest_includes_and_no_more():
+    """The preprocessor, not our own walker, says which files each architecture reads."""
+    read = set()
+    for arch in (80, 90, 100):
+        command = ["c++", "-xc++", "-MM", "-MG", "-nostdinc", "-I.", f"-DNVFP4_ARCH={arch}"]
+        rules = subprocess.run(
+            [*command, CONTEST_LAUNCHER, CONTEST_KERNELS], cwd=_paths.CSRC, capture_output=True
+        )
+        read |= {word for word in rules.stdout.decode().split() if (_paths.CSRC / word).is_file()}
+    assert set(submission.SOURCES) == read
+    assert not any(file.startswith("library/") for file in read)
+
+
+def test_each_file_arrives_unaltered():
+    assert _paths.BUILDER.read_text() in _paths.SUBMISSION.read_text()
     for file, text in submission.SOURCES.items():
         assert text == "\n" + (_paths.CSRC / file).read_text(), file
 
@@ -83,6 +96,7 @@ def test_a_stale_bundle_is_reported_and_only_rewritten_when_asked(copy, capsys):
             "// As upSTREAM.",
             "contest/sm90_table.h:2: the leaderboard rejects",
         ),
+        ("_jit.py", "# stream", "_jit.py:2: the leaderboard rejects"),
         ("submission.py", "# stream", "submission.py:2: the leaderboard rejects"),
         (
             "csrc/contest/kernels.cu",
@@ -97,7 +111,7 @@ def test_a_stale_bundle_is_reported_and_only_rewritten_when_asked(copy, capsys):
         ),
         ("csrc/contest/kernels.cu", "/" * bundle.MAX_BYTES, "must fit 160000 bytes"),
     ],
-    ids=["word", "word_in_python", "ascii", "quotes", "include", "size"],
+    ids=["word", "word_in_builder", "word_in_python", "ascii", "quotes", "include", "size"],
 )
 def test_refusal(copy, capsys, file, line, words):
     prepend(copy / file, line)

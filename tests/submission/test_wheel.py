@@ -1,4 +1,4 @@
-"""The wheel installs one name, and works away from the checkout."""
+"""The wheel and an install from git each bring one name, and work away from the checkout."""
 
 import os
 import subprocess
@@ -9,21 +9,39 @@ import pytest
 
 from nvfp4_dual_gemm import _paths
 
+pytest.importorskip("hatchling")
+
+
+def run_in(site, *arguments):
+    """Runs a command of the package that is installed in `site`, and nothing else may be."""
+    names = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
+    assert names - {"bin"} == {"nvfp4_dual_gemm"}
+    command = [sys.executable, "-m", "nvfp4_dual_gemm", *arguments]
+    environment = os.environ | {"PYTHONPATH": f"{site}:{os.environ.get('PYTHONPATH', '')}"}
+    return subprocess.check_output(command, cwd=site.parent, env=environment, text=True)
+
 
 def test_the_wheel_stands_alone(tmp_path):
-    pytest.importorskip("hatchling")
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=_paths.ROOT, check=True)
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
-    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == [
-        "nvfp4_dual_gemm"
+    assert f"{site}/nvfp4_dual_gemm/_shipped/submission.py" in run_in(site, "bundle")
+    assert "1 of 1 shapes pass" in run_in(site, "check", "--emulate", "--shape", "8x8x64")
+
+
+@pytest.mark.skipif(not (_paths.ROOT / ".git").exists(), reason="needs a git clone")
+def test_the_last_commit_installs_from_git(tmp_path):
+    site = tmp_path / "site"
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
     ]
-
-    def run(*arguments):
-        command = [sys.executable, "-m", "nvfp4_dual_gemm", *arguments]
-        environment = os.environ | {"PYTHONPATH": f"{site}:{os.environ.get('PYTHONPATH', '')}"}
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-
-    assert f"{site}/nvfp4_dual_gemm/_shipped/submission.py" in run("bundle")
-    assert "1 of 1 shapes pass" in run("check", "--emulate", "--shape", "8x8x64")
+    subprocess.run([*pip, "--target", site, f"git+{_paths.ROOT.as_uri()}"], check=True)
+    assert f"{site}/nvfp4_dual_gemm/_shipped/submission.py" in run_in(site, "bundle")
+    assert (site / "bin/nvfp4-dual-gemm").is_file()

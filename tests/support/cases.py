@@ -261,7 +261,8 @@ def _contiguous(tensor):
     return bits(tensor).contiguous().view(tensor.dtype)
 
 
-# By name: what spoils the tensors of a 130x136x128x2 problem, and what the error must then say.
+REFUSED_SHAPE = 130, 136, 128, 2
+# By name: what spoils the tensors of that shape, and what the error must then say.
 REFUSALS = {
     "k_not_64s": (_sized(8, 8, 96), "a must have K a multiple of 64, but has K = 96"),
     "n_not_8s": (_sized(8, 12, 64), "b1 must have N a multiple of 8, but has N = 12"),
@@ -300,7 +301,7 @@ REFUSALS = {
 def assert_refused(kernel, device, name):
     """Holds `kernel` to one of REFUSALS: the error says why, and c is untouched."""
     spoil, words = REFUSALS[name]
-    data = spoil(random_data(130, 136, 128, 2, device=device))
+    data = spoil(random_data(*REFUSED_SHAPE, device=device))
     before = bits(data[C]).clone()
     with pytest.raises(RuntimeError) as refusal:
         kernel(data)

@@ -1,4 +1,4 @@
-"""Compiles csrc/kernels.cu with the toolkit in use, and reads its machine code."""
+"""Compiles the contest's kernels with the toolkit in use, and reads its machine code."""
 
 import functools
 import os

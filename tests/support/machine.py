@@ -1,5 +1,6 @@
 """What the tests may ask of this machine."""
 
+import pytest
 import torch
 
 from nvfp4_dual_gemm import _jit
@@ -16,3 +17,4 @@ def _why_no_gpu():
 
 
 WHY_NO_GPU = _why_no_gpu()
+needs_cuda_torch = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")

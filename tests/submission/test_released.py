@@ -1,0 +1,104 @@
+"""A program written against release 0.1.0 keeps its names, arguments and flags.
+
+Nothing here may be changed or removed. tests/library/ pins the operators' schemas and saved state.
+"""
+
+import inspect
+import pkgutil
+
+import pytest
+import torch
+
+import task
+from nvfp4_dual_gemm._commands import main
+from nvfp4_dual_gemm.emulator import report
+
+# Each function's parameters, as it was released.
+SIGNATURES = {
+    "submission:custom_kernel": lambda data: ...,
+    "reference:generate_input": lambda m, n, k, l, seed: ...,
+    "reference:ref_kernel": lambda data: ...,
+    "reference:check_implementation": lambda data, output: ...,
+    "nvfp4_dual_gemm:dual_gemm": (
+        lambda a, b1, b2, sfa, sfb1, sfb2, *, alpha1=None, alpha2=None, out_dtype=torch.float16, out=None: (
+            ...
+        )  # noqa: E501
+    ),
+    "nvfp4_dual_gemm:quantize": lambda x, global_scale=None: ...,
+    "nvfp4_dual_gemm:to_blocked": lambda scales: ...,
+    "nvfp4_dual_gemm:NVFP4SwiGLU.from_linears": lambda gate, up, *, input_scale=None: ...,
+    "nvfp4_dual_gemm:NVFP4SwiGLU.from_checkpoint": lambda path, prefix: ...,
+    "nvfp4_dual_gemm:NVFP4SwiGLU.shard": lambda self, mesh: ...,
+    "nvfp4_dual_gemm:NVFP4SwiGLU.forward": lambda self, x: ...,
+    "nvfp4_dual_gemm.emulator:custom_kernel": lambda data, source=None, strict=True: ...,
+    "nvfp4_dual_gemm.emulator.api:run": (
+        lambda data, *, source=None, strict=True, config=None, seed=None, csrc=None, alpha1=None, alpha2=None: (
+            ...
+        )  # noqa: E501
+    ),
+    "nvfp4_dual_gemm.emulator.api:cost": lambda m, n, k, source=None, config=None: ...,
+    "nvfp4_dual_gemm.emulator.api:config_names": lambda: ...,
+    "nvfp4_dual_gemm.emulator.api:ptx": lambda source=None, csrc=None: ...,
+    "nvfp4_dual_gemm.emulator.api:unsupported": lambda source=None, csrc=None: ...,
+}
+COMMAND_LINES = [
+    "check",
+    "check --shape 8x8x64 --shape 0x8x64x2 FILE",
+    "check --emulate --lenient --source FILE --shape 8x8x64",
+    "bench",
+    "bench --json --shape 8x8x64 --shape 8x8x64x2 FILE",
+    "cost --shape 8x8x64",
+    "cost --json --source FILE --shape 8x8x64",
+    "tune",
+    "tune --shape 8x8x64 --shape 16x8x64",
+    "bundle",
+    "bundle --check",
+]
+
+
+def takes_every_call_of(released, function):
+    old, new = (inspect.signature(each).parameters for each in (released, function))
+    defaults = {name: each.default for name, each in old.items() if each.default is not each.empty}
+    in_order = [name for name, each in old.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    inspect.signature(function).bind(*in_order)
+    inspect.signature(function).bind(*(name for name in in_order if name not in defaults))
+    inspect.signature(function).bind(**dict.fromkeys(old))
+    return list(new)[: len(in_order)] == in_order and all(
+        new[name].default == default for name, default in defaults.items()
+    )
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_function(name):
+    assert takes_every_call_of(SIGNATURES[name], pkgutil.resolve_name(name))
+
+
+def test_a_changed_signature_is_noticed():
+    def released(x, y, *, z=1): ...
+
+    assert takes_every_call_of(released, lambda x, y=0, w=0, z=1: ...)
+    assert not takes_every_call_of(released, lambda y, x, *, z=1: ...)
+    assert not takes_every_call_of(released, lambda x, y, *, z=2: ...)
+    for broken in (lambda x, y: ..., lambda x, y, *, w, z=1: ..., lambda x, *, y, z=1: ...):
+        with pytest.raises(TypeError):
+            takes_every_call_of(released, broken)
+
+
+def test_types():
+    assert list(task.TestSpec.__annotations__) == ["m", "n", "k", "l", "seed"]
+    assert task.input_t.__args__ == (task.output_t,) * 10 and task.output_t is torch.Tensor
+    assert issubclass(report.Departure, UserWarning) and issubclass(report.Fault, RuntimeError)
+    fields = inspect.signature(report.Report).parameters
+    assert {"departures", "ctas", "launches", "tensor_maps"} <= set(fields)
+    assert isinstance(report.Report.counts, property)
+
+
+@pytest.mark.parametrize("line", COMMAND_LINES)
+def test_command_line(monkeypatch, line):
+    calls = []
+    words = [__file__ if word == "FILE" else word for word in line.split()]
+    run = pkgutil.resolve_name(target := f"nvfp4_dual_gemm._commands.{words[0]}.run")
+    monkeypatch.setattr(target, lambda **options: calls.append(options) or True)
+    assert main(words) == 0
+    (options,) = calls
+    inspect.signature(run).bind(**options)
