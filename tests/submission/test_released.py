@@ -15,31 +15,25 @@ from nvfp4_dual_gemm.emulator import report
 
 # Each function's parameters, as it was released.
 SIGNATURES = {
-    "submission:custom_kernel": lambda data: ...,
-    "reference:generate_input": lambda m, n, k, l, seed: ...,
-    "reference:ref_kernel": lambda data: ...,
-    "reference:check_implementation": lambda data, output: ...,
-    "nvfp4_dual_gemm:dual_gemm": (
-        lambda a, b1, b2, sfa, sfb1, sfb2, *, alpha1=None, alpha2=None, out_dtype=torch.float16, out=None: (
-            ...
-        )  # noqa: E501
-    ),
-    "nvfp4_dual_gemm:quantize": lambda x, global_scale=None: ...,
-    "nvfp4_dual_gemm:to_blocked": lambda scales: ...,
-    "nvfp4_dual_gemm:NVFP4SwiGLU.from_linears": lambda gate, up, *, input_scale=None: ...,
-    "nvfp4_dual_gemm:NVFP4SwiGLU.from_checkpoint": lambda path, prefix: ...,
-    "nvfp4_dual_gemm:NVFP4SwiGLU.shard": lambda self, mesh: ...,
-    "nvfp4_dual_gemm:NVFP4SwiGLU.forward": lambda self, x: ...,
-    "nvfp4_dual_gemm.emulator:custom_kernel": lambda data, source=None, strict=True: ...,
-    "nvfp4_dual_gemm.emulator.api:run": (
-        lambda data, *, source=None, strict=True, config=None, seed=None, csrc=None, alpha1=None, alpha2=None: (
-            ...
-        )  # noqa: E501
-    ),
-    "nvfp4_dual_gemm.emulator.api:cost": lambda m, n, k, source=None, config=None: ...,
-    "nvfp4_dual_gemm.emulator.api:config_names": lambda: ...,
-    "nvfp4_dual_gemm.emulator.api:ptx": lambda source=None, csrc=None: ...,
-    "nvfp4_dual_gemm.emulator.api:unsupported": lambda source=None, csrc=None: ...,
+    "submission:custom_kernel": "data",
+    "reference:generate_input": "m, n, k, l, seed",
+    "reference:ref_kernel": "data",
+    "reference:check_implementation": "data, output",
+    "nvfp4_dual_gemm:dual_gemm": "a, b1, b2, sfa, sfb1, sfb2, *, alpha1=None, alpha2=None, "
+    "out_dtype=torch.float16, out=None",
+    "nvfp4_dual_gemm:quantize": "x, global_scale=None",
+    "nvfp4_dual_gemm:to_blocked": "scales",
+    "nvfp4_dual_gemm:NVFP4SwiGLU.from_linears": "gate, up, *, input_scale=None",
+    "nvfp4_dual_gemm:NVFP4SwiGLU.from_checkpoint": "path, prefix",
+    "nvfp4_dual_gemm:NVFP4SwiGLU.shard": "self, mesh",
+    "nvfp4_dual_gemm:NVFP4SwiGLU.forward": "self, x",
+    "nvfp4_dual_gemm.emulator:custom_kernel": "data, source=None, strict=True",
+    "nvfp4_dual_gemm.emulator.api:run": "data, *, source=None, strict=True, config=None, "
+    "seed=None, csrc=None, alpha1=None, alpha2=None, sms=148, clusters=None",
+    "nvfp4_dual_gemm.emulator.api:cost": "m, n, k, source=None, config=None",
+    "nvfp4_dual_gemm.emulator.api:config_names": "",
+    "nvfp4_dual_gemm.emulator.api:ptx": "source=None, csrc=None",
+    "nvfp4_dual_gemm.emulator.api:unsupported": "source=None, csrc=None",
 }
 COMMAND_LINES = [
     "check",
@@ -70,7 +64,8 @@ def takes_every_call_of(released, function):
 
 @pytest.mark.parametrize("name", SIGNATURES)
 def test_function(name):
-    assert takes_every_call_of(SIGNATURES[name], pkgutil.resolve_name(name))
+    released = eval(f"lambda {SIGNATURES[name]}: ...")
+    assert takes_every_call_of(released, pkgutil.resolve_name(name))
 
 
 def test_a_changed_signature_is_noticed():
