@@ -76,9 +76,10 @@ def routing(product: Product, expert_ids: Tensor) -> dict[str, Any]:
 def compile_ahead(products: Iterable[Product]) -> None:
     """Compiles on all cores at once. What fails here fails again, and is reported, when called."""
     kernels = {(_layer_config(*p[1:5]).to_str(), *options(p).values()) for p in products}
+    device = torch.cuda.current_device()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for kernel in kernels:
-            pool.submit(HummingKernel.prepare_kernels, *kernel, torch.cuda.current_device())
+        for config, compute, tuned in kernels:
+            pool.submit(HummingKernel.prepare_kernels, config, compute, tuned, device)
 
 
 @functools.cache

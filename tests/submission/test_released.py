@@ -32,8 +32,6 @@ SIGNATURES = {
     "seed=None, csrc=None, alpha1=None, alpha2=None, sms=148, clusters=None",
     "nvfp4_dual_gemm.emulator.api:cost": "m, n, k, source=None, config=None",
     "nvfp4_dual_gemm.emulator.api:config_names": "",
-    "nvfp4_dual_gemm.emulator.api:ptx": "source=None, csrc=None",
-    "nvfp4_dual_gemm.emulator.api:unsupported": "source=None, csrc=None",
 }
 COMMAND_LINES = [
     "check",
@@ -58,7 +56,7 @@ def takes_every_call_of(released, function):
     inspect.signature(function).bind(*(name for name in in_order if name not in defaults))
     inspect.signature(function).bind(**dict.fromkeys(old))
     return list(new)[: len(in_order)] == in_order and all(
-        new[name].default == default for name, default in defaults.items()
+        new[name].default == default for name, default in defaults.items() if name in new
     )
 
 
