@@ -1,136 +1,130 @@
-"""The operators on CPU tensors.
-
-They refuse what csrc/library/arguments.h refuses, in the same words, but take any memory layout.
-"""
-
-from typing import Any
+"""The operators of registry.py on CPU tensors, in any memory layout."""
 
 import torch
 from torch import Tensor
 
-from . import plain
-from .layout import GROUP, SCALE_DTYPES, blocked_size, to_blocked
-
-CODE_DTYPES = (torch.float4_e2m1fn_x2, torch.uint8)
-HALF_DTYPES = (torch.float16, torch.bfloat16)
-K_MULTIPLE = 64
-N_MULTIPLE = 8
+from . import plain, rules
+from .layout import to_blocked
 
 
-def _require(holds: bool, rule: str) -> None:
-    if not holds:
-        raise RuntimeError(f"nvfp4_dual_gemm: {rule}")
-
-
-def _text(*dtypes: torch.dtype) -> str:
-    return " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
-
-
-def _require_dtype(name: str, t: Tensor, *dtypes: torch.dtype) -> None:
-    _require(
-        t.dtype in dtypes, f"{name} must have dtype {_text(*dtypes)}, but has {_text(t.dtype)}"
-    )
-
-
-def _require_matrix(name: str, t: Tensor, axes: str) -> None:
-    _require(t.dim() == 2, f"{name} must have shape {axes}, but has {tuple(t.shape)}")
-
-
-def _require_shape(name: str, t: Tensor, axes: str, *shape: int) -> None:
-    _require(t.shape == shape, f"{name} must have shape {axes} = {shape}, but has {tuple(t.shape)}")
-
-
-def _require_multiple(name: str, axis: str, size: int, of: int) -> None:
-    _require(size % of == 0, f"{name} must have {axis} a multiple of {of}, but has {axis} = {size}")
-
-
-def _require_blocked(name: str, t: Tensor, rows: int, k: int) -> None:
-    size = blocked_size(rows, k // GROUP)
-    _require_dtype(name, t, *SCALE_DTYPES)
-    _require(
-        t.dim() in (1, 2) and not (size and t.shape == (rows, k // GROUP)),
-        f"{name} must be blocked: pass row-major scales through to_blocked(), and flatten() any "
-        f"that are blocked already. It has shape {tuple(t.shape)}",
-    )
-    _require(
-        t.numel() == size,
-        f"{name} must have {size} elements for {rows} rows and K = {k}, but has {t.numel()}",
-    )
-
-
-def _require_activations(x: Tensor) -> None:
-    _require_dtype("x", x, *HALF_DTYPES)
-    _require_matrix("x", x, "(rows, K)")
-    _require_multiple("x", "K", x.shape[1], GROUP)
-
-
-def _factor(name: str, t: Tensor | None, value: float) -> Tensor:
+def _factor(name: str, t: Tensor | None, value: float, rows: Tensor | None = None) -> Tensor:
+    rules.require_factor(name, t)
     factor = torch.tensor(value, dtype=torch.float32, device="cpu")
-    if t is None:
-        return factor
-    _require_dtype(name, t, torch.float32)
-    _require(t.numel() == 1, f"{name} must have one element, but has shape {tuple(t.shape)}")
-    return factor * t.reshape(())
+    factor = factor if t is None else factor * t.reshape(())
+    return factor if rows is None else factor * rows[:, None]
 
 
-@torch.no_grad()
-def dual_gemm(
+def _values(a: Tensor, sfa: Tensor | None) -> Tensor:
+    return a.float() if sfa is None else plain.dequantize(a, sfa)
+
+
+def _deliver(result: Tensor, out_dtype: torch.dtype, out: Tensor | None) -> Tensor | None:
+    if out is None:
+        return result.to(out_dtype)
+    out.copy_(result)
+    return None
+
+
+def gated_gemm(
     a: Tensor,
     b1: Tensor,
     b2: Tensor,
-    sfa: Tensor,
+    sfa: Tensor | None,
     sfb1: Tensor,
     sfb2: Tensor,
     alpha1: Tensor | None,
     alpha2: Tensor | None,
     value1: float,
     value2: float,
+    row_factors: Tensor | None,
+    activation: str,
+    limit: float | None,
     out_dtype: torch.dtype,
+    out: Tensor | None = None,
+) -> Tensor | None:
+    rules.require_product(a, sfa, {"b1": (b1, sfb1), "b2": (b2, sfb2)}, row_factors, out_dtype, out)
+    rules.require_gate(activation, limit)
+    factor1 = _factor("alpha1", alpha1, value1, row_factors)
+    factor2 = _factor("alpha2", alpha2, value2, row_factors)
+    values = _values(a, sfa)
+    gate = plain.product(values, plain.dequantize(b1, sfb1), factor1)
+    up = plain.product(values, plain.dequantize(b2, sfb2), factor2)
+    return _deliver(plain.gated(gate, up, activation, limit), out_dtype, out)
+
+
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    sfa: Tensor | None,
+    sfb: Tensor,
+    alpha: Tensor | None,
+    value: float,
+    row_factors: Tensor | None,
+    bias: Tensor | None,
+    out_dtype: torch.dtype,
+    out: Tensor | None = None,
+) -> Tensor | None:
+    rules.require_product(a, sfa, {"b": (b, sfb)}, row_factors, out_dtype, out)
+    if bias is not None:
+        rules.require_output_like("bias", bias, out_dtype, "(N)", b.shape[0])
+    factor = _factor("alpha", alpha, value, row_factors)
+    result = plain.product(_values(a, sfa), plain.dequantize(b, sfb), factor)
+    return _deliver(result if bias is None else result + bias, out_dtype, out)
+
+
+def experts(
+    x: Tensor,
+    expert_ids: Tensor,
+    weights: Tensor,
+    gate: Tensor,
+    gate_scales: Tensor,
+    gate_factors: Tensor,
+    up: Tensor,
+    up_scales: Tensor,
+    up_factors: Tensor,
+    down: Tensor,
+    down_scales: Tensor,
+    down_factors: Tensor,
+    first_expert: int,
+    activation: str,
+    limit: float | None,
 ) -> Tensor:
-    for name, codes in (("a", a), ("b1", b1), ("b2", b2)):
-        _require_dtype(name, codes, *CODE_DTYPES)
-    _require_matrix("a", a, "(M, K/2)")
-    _require_matrix("b1", b1, "(N, K/2)")
-    m, n, k = a.shape[0], b1.shape[0], 2 * a.shape[1]
-    _require_multiple("a", "K", k, K_MULTIPLE)
-    _require_multiple("b1", "N", n, N_MULTIPLE)
-    _require_shape("b1", b1, "(N, K/2)", n, k // 2)
-    _require_shape("b2", b2, "(N, K/2)", n, k // 2)
-    for name, scales, rows in (("sfa", sfa, m), ("sfb1", sfb1, n), ("sfb2", sfb2, n)):
-        _require_blocked(name, scales, rows, k)
-    _require(
-        out_dtype in HALF_DTYPES,
-        f"out_dtype must be {_text(*HALF_DTYPES)}, but is {_text(out_dtype)}",
-    )
-    return plain.dual_gemm(
-        plain.dequantize(a, sfa),
-        plain.dequantize(b1, sfb1),
-        plain.dequantize(b2, sfb2),
-        _factor("alpha1", alpha1, value1),
-        _factor("alpha2", alpha2, value2),
-    ).to(out_dtype)
+    projections = {
+        "gate": (gate, gate_scales, gate_factors),
+        "up": (up, up_scales, up_factors),
+        "down": (down, down_scales, down_factors),
+    }
+    rules.require_experts(x, expert_ids, weights, projections, first_expert)
+    rules.require_gate(activation, limit)
+
+    def project(name: str, expert: int, rows: Tensor) -> Tensor:
+        codes, scales, factor = (t[expert] for t in projections[name])
+        return plain.product(rows.float(), plain.dequantize(codes, scales), factor)
+
+    local_ids = expert_ids.long() - first_expert
+    total = torch.zeros(x.shape, dtype=torch.float32, device="cpu")
+    for expert in local_ids[(local_ids >= 0) & (local_ids < len(gate))].unique().tolist():
+        tokens, slots = (local_ids == expert).nonzero().unbind(1)
+        sums = project("gate", expert, x[tokens]), project("up", expert, x[tokens])
+        hidden = plain.gated(*sums, activation, limit).to(x.dtype)
+        total.index_add_(0, tokens, weights[tokens, slots, None] * project("down", expert, hidden))
+    return total.to(x.dtype)
 
 
-@torch.no_grad()
-def dual_gemm_out(*arguments: Any) -> None:
-    """Takes the arguments of `dual_gemm`, then `out`."""
-    result, out = dual_gemm(*arguments[:-1]), arguments[-1]
-    _require(
-        out.dtype == result.dtype,
-        f"out must have out_dtype, {_text(result.dtype)}, but has {_text(out.dtype)}",
-    )
-    _require_shape("out", out, "(M, N)", *result.shape)
-    out.copy_(result)
-
-
-@torch.no_grad()
 def quantize(x: Tensor, global_scale: Tensor | None, value: float) -> tuple[Tensor, Tensor]:
-    _require_activations(x)
+    rules.require_tokens(x)
     codes, scales = plain.quantize(x.contiguous(), _factor("global_scale", global_scale, value))
     return codes, to_blocked(scales).view(torch.float8_e4m3fn)
 
 
-@torch.no_grad()
-def dynamic_scale(x: Tensor) -> Tensor:
-    _require_activations(x)
-    return plain.dynamic_scale(x)
+def quantize_tokens(
+    x: Tensor, fixed1: Tensor | None, fixed2: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    rules.require_tokens(x)
+    fixed = torch.zeros((), dtype=torch.float32, device="cpu")
+    for name, factor in (("fixed1", fixed1), ("fixed2", fixed2)):
+        if factor is not None:
+            fixed = fixed.fmax(_factor(name, factor, 1.0))
+    factors = plain.token_factors(x, fixed)
+    codes, scales = plain.quantize(x.contiguous(), factors, plain.E4M3_MIN)
+    return codes, to_blocked(scales).view(torch.float8_e4m3fn), factors

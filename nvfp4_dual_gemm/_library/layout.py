@@ -34,17 +34,22 @@ def to_blocked(scales: Tensor) -> Tensor:
             "nvfp4_dual_gemm: scales must be a (rows, K/16) matrix of float8_e4m3fn or uint8, "
             f"but is {tuple(scales.shape)} of {scales.dtype}"
         )
-    rows, groups = scales.shape
+    return block(scales)
+
+
+def block(scales: Tensor) -> Tensor:
+    """`to_blocked` for each matrix of (..., rows, K/16)."""
+    *stack, rows, groups = scales.shape
     down, across = _block_counts(rows, groups)
     padding = (0, across * BLOCK_GROUPS - groups, 0, down * BLOCK_ROWS - rows)
     padded = functional.pad(scales.view(torch.uint8), padding)
-    blocks = padded.reshape(down, 4, 32, across, BLOCK_GROUPS).transpose(1, 3)
-    return blocks.flatten().view(scales.dtype)
+    blocks = padded.reshape(*stack, down, 4, 32, across, BLOCK_GROUPS).transpose(-4, -2)
+    return blocks.flatten(-5).view(scales.dtype)
 
 
-def from_blocked(blocked: Tensor, rows: int, groups: int) -> Tensor:
-    """The inverse of `to_blocked`, as dense float8_e4m3fn."""
-    down, across = _block_counts(rows, groups)
-    blocks = blocked.view(torch.uint8).reshape(down, across, 32, 4, BLOCK_GROUPS)
-    padded = blocks.transpose(1, 3).reshape(down * BLOCK_ROWS, across * BLOCK_GROUPS)
-    return padded[:rows, :groups].contiguous().view(torch.float8_e4m3fn)
+def unblock(blocked: Tensor, rows: int, groups: int) -> Tensor:
+    """The inverse of `block`, as dense float8_e4m3fn."""
+    stack, (down, across) = blocked.shape[:-1], _block_counts(rows, groups)
+    blocks = blocked.view(torch.uint8).reshape(*stack, down, across, 32, 4, BLOCK_GROUPS)
+    padded = blocks.transpose(-4, -2).reshape(*stack, down * BLOCK_ROWS, across * BLOCK_GROUPS)
+    return padded[..., :rows, :groups].contiguous().view(torch.float8_e4m3fn)

@@ -26,7 +26,7 @@ def load(tmp_path_factory):
     return load
 
 
-@pytest.fixture(params=[2**-9, None], ids=["static", "dynamic"])
+@pytest.fixture(params=[2**-9, None], ids=["static", "weight_only"])
 def checkpoint(request):
     return Checkpoint(factors=(0.7, 1.3), input_factor=request.param)
 
@@ -41,7 +41,9 @@ def module(checkpoint, load):
 
 def expected(x, checkpoint):
     rows = x.cpu().reshape(-1, x.shape[-1])
-    factor = checkpoint.input_factor or (rows.abs().max().float() / 2688).item()
+    factor = checkpoint.input_factor
+    if factor is None:
+        return swiglu(x.cpu().double(), *checkpoint.weights())
     codes, scales = quantize(rows, factor)
     a = decode(codes, unblock(scales, len(rows), rows.shape[1] // 16)) * factor
     assert (a - rows).norm() < 0.15 * rows.double().norm()  # Rounding to NVFP4 costs about 10%.
@@ -215,6 +217,7 @@ def test_state_dict_is_a_modelopt_checkpoint(load):
 def test_load_state_dict(input_scale, assign, module, checkpoint, device):
     x, source = X.to(device), torch.nn.Sequential(module).to(device)
     target = torch.nn.Sequential(NVFP4SwiGLU.from_linears(*linears(), input_scale=input_scale))
+    target[0].quantize_input = module.quantize_input
     target.to("meta" if assign else device).load_state_dict(source.state_dict(), assign=assign)
     assert same_bits(target(x), source(x))
     assert_close(target(x), expected(x, checkpoint))

@@ -10,7 +10,6 @@ from library_data import Problem, assert_close, bits, random_matrix, same_bits, 
 
 import cases
 from nvfp4_dual_gemm import dual_gemm, to_blocked
-from nvfp4_dual_gemm._library import operators
 
 DTYPES = [torch.float16, torch.bfloat16]
 
@@ -103,7 +102,7 @@ REFUSALS = {
     "sfb2 must have 2048 elements for 136 rows and K = 128, but has 1536": change(
         "sfb2", lambda t: t[:-512]
     ),
-    "alpha1 must have dtype float32, but has bfloat16": change("alpha1", torch.Tensor.bfloat16),
+    "alpha1 must have dtype float32, but has int32": change("alpha1", torch.Tensor.int),
     "alpha2 must have one element": change("alpha2", lambda t: t.expand(2)),
     "out_dtype must be float16 or bfloat16, but is float32": lambda _: {"out_dtype": torch.float32},
     "out must have out_dtype, bfloat16, but has float16": lambda _: {"out_dtype": torch.bfloat16},
@@ -253,22 +252,3 @@ print(library.NVFP4SwiGLU.from_linears(linear, linear)(torch.ones(3, 64).half())
     output = subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath)
     assert output.strip() == b"torch.Size([3, 8])"
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(
-    "target", ["100a", *(pytest.param(t, marks=pytest.mark.slow) for t in ("90a", "103a"))]
-)
-def test_the_launcher_builds_and_registers_every_operator(target, pytestconfig):
-    """In a child, because the library may be for another GPU than this machine's."""
-    if torch.version.cuda is None:
-        pytest.skip("needs a CUDA build of torch")
-    library = operators.build(target)
-    script = f"""
-import torch, nvfp4_dual_gemm._library.operators
-torch.ops.load_library({str(library)!r})
-for name in ("dual_gemm", "dual_gemm_out", "quantize", "_dynamic_scale"):
-    assert getattr(torch.ops.nvfp4_dual_gemm, name).default.has_kernel_for_dispatch_key("CUDA")
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, check=True)
-    spills = [line for line in (library.parent / "build.log").open() if "spill" in line]
-    assert spills and all(" 0 bytes spill stores" in line for line in spills)

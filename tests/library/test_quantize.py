@@ -5,7 +5,8 @@ import torch
 from library_data import bits, decode, randn, same_bits, unblock
 
 from nvfp4_dual_gemm import quantize
-from nvfp4_dual_gemm._library.operators import dynamic_scale
+
+dynamic_scale = torch.ops.nvfp4_dual_gemm._dynamic_scale
 
 GLOBAL_SCALES = [None, 1.0, 0.37, 3.5 / 2688, 1e-6, 517.3]
 TIES = [0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0, 6.0]
@@ -132,7 +133,7 @@ def test_any_memory_layout(part, device):
         (randn(2, 2, 16), None, "x must have shape (rows, K), but has (2, 2, 16)"),
         (randn(2, 24), None, "x must have K a multiple of 16, but has K = 24"),
         (randn(2, 16), torch.ones(2), "global_scale must have one element"),
-        (randn(2, 16), torch.ones(1).half(), "global_scale must have dtype float32"),
+        (randn(2, 16), torch.ones(1).int(), "global_scale must have dtype float32"),
     ],
 )
 def test_refusal(x, global_scale, words, device):

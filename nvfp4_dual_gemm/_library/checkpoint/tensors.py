@@ -1,0 +1,248 @@
+"""Projections, from their tensors as ModelOpt or compressed-tensors stores them.
+
+Both keep packed codes (N, K/2) as uint8 and row-major scales (N, K/16) as float8_e4m3fn. They
+differ in their key names, and in whether the per-tensor factors multiply or divide. Every prefix
+here is empty or ends in a dot.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..layout import GROUP
+from ..plain import E4M3_NAN
+
+Tensors = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Weights equal to codes * scales * factor. Those of experts have a leading axis of E."""
+
+    codes: Tensor  # (N, K/2) uint8
+    scales: Tensor  # (N, K/16) float8_e4m3fn
+    factor: Tensor  # () fp32
+    input_factor: Tensor | None = None  # () fp32, a multiplier.
+    bias: Tensor | None = None  # (N,)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    codes: str
+    weight_factor: str
+    input_factor: str
+    divides: bool
+    scales: str = "weight_scale"
+
+
+_MODELOPT = _Layout("weight", "weight_scale_2", "input_scale", divides=False)
+_COMPRESSED = _Layout("weight_packed", "weight_global_scale", "input_global_scale", divides=True)
+
+# Where there is one name for gate and up, they are fused, with the gate's rows first.
+_GATE_UP_NAMES = (("gate_proj", "up_proj"), ("gate_up_proj",), ("w1", "w3"))
+_DOWN_NAMES = (("down_proj",), ("w2",))
+
+# ModelOpt stores these under k_proj and v_proj, but they belong to a quantised attention cache.
+_CACHE_FACTORS = ("k_scale", "v_scale")
+
+
+def _stems(prefix: str, namings: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    return tuple(f"{prefix}{name}." for naming in namings for name in naming)
+
+
+def gate_up_stems(prefix: str) -> tuple[str, ...]:
+    """What the keys of a gate or up projection can start with."""
+    return _stems(prefix, _GATE_UP_NAMES)
+
+
+def parse_linear(tensors: Tensors, prefix: str, *, stacked: bool = False) -> Projection:
+    return _projections(tensors, prefix, _layout(tensors, [prefix]), 1, stacked)[0]
+
+
+def parse_gate_up(tensors: Tensors, prefix: str, *, stacked: bool = False) -> list[Projection]:
+    stems = _stems_present(tensors, prefix, _GATE_UP_NAMES)
+    layout = _layout(tensors, stems)
+    for stem in stems:
+        _refuse_bias(tensors, stem)
+    parts = 2 // len(stems)
+    gate, up = (p for stem in stems for p in _projections(tensors, stem, layout, parts, stacked))
+    _require_shape(stems[-1] + layout.codes, up.codes, gate.codes.shape, "the gate's shape")
+    if (gate.input_factor is None) != (up.input_factor is None):
+        stem = stems[0 if gate.input_factor is None else 1]
+        raise ValueError(f"the checkpoint lacks {stem}{layout.input_factor}")
+    return [gate, up]
+
+
+def parse_experts(tensors: Tensors, prefix: str) -> list[Projection]:
+    """Gate, up and down, from experts that are stored apart or stacked."""
+    apart: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    stacked = {}
+    for key, tensor in tensors.items():
+        if not key.startswith(prefix):
+            continue
+        name = key.removeprefix(prefix)
+        if number := re.match(r"(\d+)\.", name):
+            apart[int(number[1])][key] = tensor
+        else:  # ModelOpt names a stack as the parameter was: down_proj, down_proj_weight_scale.
+            name = re.sub(r"^(\w+_proj)_(?=\w)", r"\1.", re.sub(r"_proj$", "_proj.weight", name))
+            stacked[prefix + name] = tensor
+    if not apart:
+        return _parse_mlp(stacked, prefix, stacked=True)
+    if stacked:
+        raise ValueError(f"{min(stacked)} stands beside experts that are stored apart")
+    if absent := set(range(len(apart))) - apart.keys():
+        raise ValueError(f"the checkpoint lacks the expert {prefix}{min(absent)}")
+
+    mlps = [_parse_mlp(apart[e], f"{prefix}{e}.", stacked=False) for e in range(len(apart))]
+    for e, (gate, _, _) in enumerate(mlps):
+        _require_shape(
+            f"{prefix}{e}'s gate", gate.codes, mlps[0][0].codes.shape, "the first's shape"
+        )
+    return [
+        Projection(
+            torch.stack([p.codes for p in each]),
+            torch.stack([p.scales for p in each]),
+            torch.stack([p.factor for p in each]),
+        )
+        for each in zip(*mlps, strict=True)
+    ]
+
+
+def to_modelopt(projection: Projection, prefix: str) -> dict[str, Tensor]:
+    """What `parse_linear` reads back."""
+    tensors = {
+        _MODELOPT.codes: projection.codes,
+        _MODELOPT.scales: projection.scales,
+        _MODELOPT.weight_factor: projection.factor,
+        _MODELOPT.input_factor: projection.input_factor,
+        "bias": projection.bias,
+    }
+    return {prefix + name: tensor for name, tensor in tensors.items() if tensor is not None}
+
+
+def _parse_mlp(tensors: Tensors, prefix: str, *, stacked: bool) -> list[Projection]:
+    """Takes tensors that all lie under `prefix`. Experts have no use for input factors."""
+    gate, up = parse_gate_up(tensors, prefix, stacked=stacked)
+    (stem,) = _stems_present(tensors, prefix, _DOWN_NAMES)
+    _refuse_bias(tensors, stem)
+    down = parse_linear(tensors, stem, stacked=stacked)
+    *stack, n, half_k = gate.codes.shape
+    _require_shape(stem[:-1], down.codes, (*stack, 2 * half_k, n // 2), "codes that fit the gate")
+    for key in tensors:
+        if not key.startswith((*gate_up_stems(prefix), stem)):
+            raise ValueError(f"{key} is no part of an expert, and cannot be ignored")
+    return [replace(projection, input_factor=None) for projection in (gate, up, down)]
+
+
+def _stems_present(
+    tensors: Tensors, prefix: str, namings: Sequence[Sequence[str]]
+) -> tuple[str, ...]:
+    present = [n for n in namings if any(key.startswith(_stems(prefix, [n])) for key in tensors)]
+    if len(present) != 1:
+        options = ", or ".join(" and ".join(prefix + name for name in n) for n in namings)
+        found = " and ".join(prefix + naming[0] for naming in present) or "none of them"
+        raise ValueError(f"the checkpoint must hold {options}, but holds {found}")
+    return _stems(prefix, present)
+
+
+def _layout(tensors: Tensors, stems: Sequence[str]) -> _Layout:
+    marks = (_COMPRESSED.codes, _COMPRESSED.weight_factor)
+    return _COMPRESSED if any(s + mark in tensors for s in stems for mark in marks) else _MODELOPT
+
+
+def _refuse_bias(tensors: Tensors, stem: str) -> None:
+    if stem + "bias" in tensors:
+        raise ValueError(f"{stem}bias is a bias, which only NVFP4Linear supports")
+
+
+def _require_shape(name: str, t: Tensor, shape: Sequence[int], what: str) -> None:
+    if t.shape != tuple(shape):
+        raise ValueError(f"{name} must have {what}, {tuple(shape)}, but has {tuple(t.shape)}")
+
+
+def _projections(
+    tensors: Tensors, stem: str, layout: _Layout, parts: int, stacked: bool
+) -> list[Projection]:
+    """The one projection under `stem`, or the two that are fused there."""
+    codes = _get(tensors, stem, layout.codes, torch.uint8)
+    scales = _get(tensors, stem, layout.scales, torch.float8_e4m3fn)
+    if codes.dim() != 2 + stacked or codes.shape[-2] % parts:
+        axes = f"({'E, ' * stacked}{'N' if parts == 1 else '2N'}, K/2)"
+        raise ValueError(f"{stem}{layout.codes} must be {axes}, but is {tuple(codes.shape)}")
+    shape = *codes.shape[:-1], 2 * codes.shape[-1] // GROUP
+    if scales.shape != shape:
+        raise ValueError(
+            f"{stem}{layout.scales} must be {shape}, one scale for {GROUP} weights as in NVFP4, "
+            f"but is {tuple(scales.shape)}"
+        )
+    _require_usable_scales(stem + layout.scales, scales)
+
+    stack = codes.shape[:-2]
+    factors = _factors(tensors, stem, layout.weight_factor, layout, stack, parts)
+    input_factors: Sequence[Tensor | None] = [None] * parts
+    if stem + layout.input_factor in tensors and not stacked:
+        input_factors = _factors(tensors, stem, layout.input_factor, layout, stack, parts)
+    bias = tensors.get(stem + "bias")
+    if bias is not None:
+        _require_shape(stem + "bias", bias, codes.shape[:-1], "shape (N,)")
+        if not bias.is_floating_point() or bias.element_size() == 1:
+            raise ValueError(f"{stem}bias must be unquantised, but is {bias.dtype}")
+
+    known = (layout.codes, layout.scales, layout.weight_factor, layout.input_factor, "bias")
+    for key in tensors:
+        if key.startswith(stem) and key.removeprefix(stem) not in (*known, *_CACHE_FACTORS):
+            raise ValueError(f"{key} is no part of plain NVFP4, and cannot be ignored")
+    pieces = codes.tensor_split(parts, -2), scales.tensor_split(parts, -2), factors, input_factors
+    return [Projection(*piece, bias) for piece in zip(*pieces, strict=True)]
+
+
+def _get(tensors: Tensors, stem: str, name: str, dtype: torch.dtype | None = None) -> Tensor:
+    key = stem + name
+    if key not in tensors:
+        present = sorted(other.removeprefix(stem) for other in tensors if other.startswith(stem))
+        raise ValueError(f"the checkpoint lacks {key}; under {stem[:-1]!r} it has {present[:12]}")
+    if dtype not in (None, tensors[key].dtype):
+        raise ValueError(
+            f"{key} must be {dtype} in NVFP4, but is {tensors[key].dtype}: "
+            "the layer is unquantised or uses another scheme"
+        )
+    return tensors[key].detach()
+
+
+def _require_usable_scales(key: str, scales: Tensor) -> None:
+    """Every byte from NaN's up is a NaN or has the sign bit, which Blackwell does not define."""
+    stored = scales.view(torch.uint8)
+    if stored.is_meta or not stored.numel() or stored.max() < E4M3_NAN:
+        return
+    places = (stored >= E4M3_NAN).nonzero()
+    first = tuple(places[0].tolist())
+    raise ValueError(
+        f"{key} must hold no NaN and no negative scale, but holds {len(places)}: the first is "
+        f"{scales[first].item()} (byte 0x{stored[first].item():02X}), at {first}"
+    )
+
+
+def _factors(
+    tensors: Tensors, stem: str, name: str, layout: _Layout, stack: Sequence[int], parts: int
+) -> Sequence[Tensor]:
+    """An fp32 multiplier of shape `stack` for each part. Parts, and experts, may share one."""
+    stored, count = _get(tensors, stem, name), stack[0] if stack else 1
+    by_expert = not stack or stored.shape[:1] == (count,)
+    if not stored.is_floating_point() or not (
+        stored.numel() == 1 or (by_expert and stored.numel() in (count, count * parts))
+    ):
+        raise ValueError(
+            f"{stem}{name} must be one float for each projection, "
+            f"but is {tuple(stored.shape)} of {stored.dtype}"
+        )
+    factors = (stored.float().reciprocal() if layout.divides else stored.float()).flatten()
+    usable = (factors > 0) & factors.isfinite()
+    if not stored.is_meta and not usable.all():
+        value = stored.flatten()[~usable][0].item()
+        raise ValueError(f"{stem}{name} must be positive and finite, but holds {value}")
+    factors = factors if len(factors) == 1 else factors.view(*stack, -1)
+    return factors.expand(*stack, parts).unbind(-1)

@@ -1,0 +1,184 @@
+"""What the operators ask of CPU tensors.
+
+These are the rules of csrc/library/arguments.h, in the same words, less those on memory layout.
+tests/library/test_refusals.py holds both to one table.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NoReturn
+
+import torch
+from torch import Tensor
+
+from .layout import GROUP, SCALE_DTYPES, blocked_size
+
+ACTIVATIONS = ("silu", "gelu_tanh")
+CODE_DTYPES = (torch.float4_e2m1fn_x2, torch.uint8)
+HALF_DTYPES = (torch.float16, torch.bfloat16)
+K_MULTIPLE = 64
+N_MULTIPLE = 8
+MAX_SIZE = 2_000_000_000
+
+
+def refuse(rule: str) -> NoReturn:
+    raise RuntimeError(f"nvfp4_dual_gemm: {rule}")
+
+
+def require(holds: bool, rule: str) -> None:
+    if not holds:
+        refuse(rule)
+
+
+def _text(*dtypes: torch.dtype) -> str:
+    return " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
+
+
+def _tuple(shape: tuple[int, ...]) -> str:
+    return f"({', '.join(map(str, shape))})"
+
+
+def require_dense(name: str, t: Tensor) -> None:
+    if t.is_nested or t.layout != torch.strided:
+        kind = "nested" if t.is_nested else str(t.layout).removeprefix("torch.")
+        refuse(f"{name} must be a dense tensor, but is {kind}")
+
+
+def require_dtype(name: str, t: Tensor, *dtypes: torch.dtype) -> None:
+    if t.dtype not in dtypes:
+        refuse(f"{name} must have dtype {_text(*dtypes)}, but has {_text(t.dtype)}")
+
+
+def require_rank(name: str, t: Tensor, rank: int, axes: str) -> None:
+    if t.dim() != rank:
+        refuse(f"{name} must have shape {axes}, but has {_tuple(t.shape)}")
+
+
+def require_shape(name: str, t: Tensor, axes: str, *shape: int) -> None:
+    if t.shape != shape:
+        refuse(f"{name} must have shape {axes} = {_tuple(shape)}, but has {_tuple(t.shape)}")
+
+
+def checked_size(name: str, axis: str, size: int, multiple_of: int = 1) -> int:
+    if size % multiple_of or size > MAX_SIZE:
+        rule = f"a multiple of {multiple_of}" if size % multiple_of else f"at most {MAX_SIZE}"
+        refuse(f"{name} must have {axis} {rule}, but has {axis} = {size}")
+    return size
+
+
+def require_blocked(name: str, t: Tensor, rows: int, k: int) -> None:
+    size = blocked_size(rows, k // GROUP)
+    require_dtype(name, t, *SCALE_DTYPES)
+    if t.dim() not in (1, 2) or (size > 0 and t.shape == (rows, k // GROUP)):
+        refuse(
+            f"{name} must be blocked: pass row-major scales through to_blocked(), and flatten() "
+            f"any that are blocked already. It has shape {_tuple(t.shape)}"
+        )
+    if t.numel() != size:
+        wanted = f"{size} elements for {rows} rows and K = {k}"
+        refuse(f"{name} must have {wanted}, but has {t.numel()}")
+
+
+def require_factor(name: str, t: Tensor | None) -> None:
+    if t is None:
+        return
+    require_dtype(name, t, torch.float32)
+    if t.numel() != 1:
+        refuse(f"{name} must have one element, but has shape {_tuple(t.shape)}")
+
+
+def require_gate(activation: str, limit: float | None) -> None:
+    require(activation in ACTIVATIONS, f"activation must be silu or gelu_tanh, but is {activation}")
+    if limit is not None:
+        require(0 < limit <= math.inf, f"limit must be positive, but is {limit:f}")
+
+
+def require_tokens(x: Tensor, k_multiple: int = GROUP) -> None:
+    require_dtype("x", x, *HALF_DTYPES)
+    require_rank("x", x, 2, "(rows, K)")
+    checked_size("x", "rows", x.shape[0])
+    checked_size("x", "K", x.shape[1], k_multiple)
+
+
+def require_product(
+    a: Tensor,
+    sfa: Tensor | None,
+    weights: Mapping[str, tuple[Tensor, Tensor]],
+    row_factors: Tensor | None,
+    out_dtype: torch.dtype,
+    out: Tensor | None,
+) -> None:
+    """`weights` has the codes and scales of b, or of b1 and b2."""
+    packed = a.dtype in CODE_DTYPES
+    if sfa is None:
+        require(not packed, f"sfa must be given with an a of {_text(a.dtype)}, but is None")
+        require_dtype("a", a, *HALF_DTYPES)
+    else:
+        require_dtype("a", a, *CODE_DTYPES)
+    require_rank("a", a, 2, "(M, K/2)" if packed else "(M, K)")
+    m = checked_size("a", "M", a.shape[0])
+    k = checked_size("a", "K", a.shape[1] * (2 if packed else 1), K_MULTIPLE)
+    if sfa is not None:
+        require_blocked("sfa", sfa, m, k)
+
+    first, (codes, _) = next(iter(weights.items()))
+    require_rank(first, codes, 2, "(N, K/2)")
+    n = checked_size(first, "N", codes.shape[0], N_MULTIPLE)
+    for name, (codes, scales) in weights.items():
+        require_dtype(name, codes, *CODE_DTYPES)
+        require_shape(name, codes, "(N, K/2)", n, k // 2)
+        require_blocked(f"sf{name}", scales, n, k)
+
+    if row_factors is not None:
+        require_dtype("row_factors", row_factors, torch.float32)
+        require_shape("row_factors", row_factors, "(M)", m)
+    require(
+        out_dtype in HALF_DTYPES,
+        f"out_dtype must be {_text(*HALF_DTYPES)}, but is {_text(out_dtype)}",
+    )
+    if out is not None:
+        require_output_like("out", out, out_dtype, "(M, N)", m, n)
+
+
+def require_output_like(name: str, t: Tensor, dtype: torch.dtype, axes: str, *shape: int) -> None:
+    require(
+        t.dtype == dtype, f"{name} must have out_dtype, {_text(dtype)}, but has {_text(t.dtype)}"
+    )
+    require_shape(name, t, axes, *shape)
+
+
+def require_experts(
+    x: Tensor,
+    expert_ids: Tensor,
+    weights: Tensor,
+    projections: Mapping[str, tuple[Tensor, Tensor, Tensor]],
+    first_expert: int,
+) -> None:
+    """`projections` has the codes, scales and factors of gate, up and down."""
+    require_tokens(x, K_MULTIPLE)
+    tokens, k = x.shape
+    require_dtype("expert_ids", expert_ids, torch.int64, torch.int32)
+    require_rank("expert_ids", expert_ids, 2, "(T, top)")
+    top = expert_ids.shape[1]
+    require_shape("expert_ids", expert_ids, "(T, top)", tokens, top)
+    checked_size("expert_ids", "T * top", tokens * top)
+    require_dtype("weights", weights, torch.float32, *HALF_DTYPES)
+    require_shape("weights", weights, "(T, top)", tokens, top)
+    require(
+        0 <= first_expert <= MAX_SIZE,
+        f"first_expert must be from 0 to {MAX_SIZE}, but is {first_expert}",
+    )
+
+    gate = projections["gate"][0]
+    require_rank("gate", gate, 3, "(E, N, K/2)")
+    count = checked_size("gate", "E", gate.shape[0])
+    n = checked_size("gate", "N", gate.shape[1], K_MULTIPLE)
+    for name, (codes, scales, factors) in projections.items():
+        rows, depth, axes = (k, n, "(E, K, N/2)") if name == "down" else (n, k, "(E, N, K/2)")
+        require_dtype(name, codes, *CODE_DTYPES)
+        require_shape(name, codes, axes, count, rows, depth // 2)
+        require_dtype(f"{name}_scales", scales, *SCALE_DTYPES)
+        size = blocked_size(rows, depth // GROUP)
+        require_shape(f"{name}_scales", scales, "(E, blocked)", count, size)
+        require_dtype(f"{name}_factors", factors, torch.float32)
+        require_shape(f"{name}_factors", factors, "(E)", count)
