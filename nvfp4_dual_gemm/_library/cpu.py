@@ -7,11 +7,10 @@ from . import plain, rules
 from .layout import to_blocked
 
 
-def _factor(name: str, t: Tensor | None, value: float, rows: Tensor | None = None) -> Tensor:
+def _factor(name: str, t: Tensor | None, value: float) -> Tensor:
     rules.require_factor(name, t)
     factor = torch.tensor(value, dtype=torch.float32, device="cpu")
-    factor = factor if t is None else factor * t.reshape(())
-    return factor if rows is None else factor * rows[:, None]
+    return factor if t is None else factor * t.reshape(())
 
 
 def _values(a: Tensor, sfa: Tensor | None) -> Tensor:
@@ -44,11 +43,11 @@ def gated_gemm(
 ) -> Tensor | None:
     rules.require_product(a, sfa, {"b1": (b1, sfb1), "b2": (b2, sfb2)}, row_factors, out_dtype, out)
     rules.require_gate(activation, limit)
-    factor1 = _factor("alpha1", alpha1, value1, row_factors)
-    factor2 = _factor("alpha2", alpha2, value2, row_factors)
+    factor1 = _factor("alpha1", alpha1, value1)
+    factor2 = _factor("alpha2", alpha2, value2)
     values = _values(a, sfa)
-    gate = plain.product(values, plain.dequantize(b1, sfb1), factor1)
-    up = plain.product(values, plain.dequantize(b2, sfb2), factor2)
+    gate = plain.product(values, plain.dequantize(b1, sfb1), factor1, row_factors)
+    up = plain.product(values, plain.dequantize(b2, sfb2), factor2, row_factors)
     return _deliver(plain.gated(gate, up, activation, limit), out_dtype, out)
 
 
@@ -67,8 +66,8 @@ def gemm(
     rules.require_product(a, sfa, {"b": (b, sfb)}, row_factors, out_dtype, out)
     if bias is not None:
         rules.require_output_like("bias", bias, out_dtype, "(N)", b.shape[0])
-    factor = _factor("alpha", alpha, value, row_factors)
-    result = plain.product(_values(a, sfa), plain.dequantize(b, sfb), factor)
+    factor = _factor("alpha", alpha, value)
+    result = plain.product(_values(a, sfa), plain.dequantize(b, sfb), factor, row_factors)
     return _deliver(result if bias is None else result + bias, out_dtype, out)
 
 

@@ -84,10 +84,11 @@ def token_factors(x: Tensor, fixed: Tensor) -> Tensor:
     return torch.where(fixed > 0, fixed, own).clamp(min=LEAST_TOKEN_FACTOR)
 
 
-def product(a: Tensor, b: Tensor, factor: Tensor) -> Tensor:
-    """factor * a @ b.T, on dequantised operands, in fp32."""
+def product(a: Tensor, b: Tensor, alpha: Tensor, row_factors: Tensor | None = None) -> Tensor:
+    """a @ b.T of dequantised operands in fp32, times each factor in the kernels' order."""
     with torch.autocast(a.device.type, enabled=False):
-        return factor * (a @ b.T)
+        sums = a @ b.T
+    return (sums if row_factors is None else sums * row_factors[:, None]) * alpha
 
 
 def gated(gate: Tensor, up: Tensor, activation: str, limit: float | None) -> Tensor:

@@ -20,7 +20,7 @@ SIGNATURES = {
     "reference:ref_kernel": "data",
     "reference:check_implementation": "data, output",
     "nvfp4_dual_gemm:dual_gemm": "a, b1, b2, sfa, sfb1, sfb2, *, alpha1=None, alpha2=None, "
-    "out_dtype=torch.float16, out=None",
+    "out_dtype=None, out=None",  # None still gives float16 for a packed a: see tests/library/.
     "nvfp4_dual_gemm:quantize": "x, global_scale=None",
     "nvfp4_dual_gemm:to_blocked": "scales",
     "nvfp4_dual_gemm:NVFP4SwiGLU.from_linears": "gate, up, *, input_scale=None",
