@@ -1,9 +1,10 @@
 // The arithmetic of quantisation: 16 activations to one E4M3 scale and 16 E2M1 codes.
 //
 // It is torchao's, operation for operation, since any other order moves some ties:
-//   scale = e4m3(clamp(amax / 6 / global_scale, 2^-6, 448))
+//   scale = e4m3(clamp(amax / 6 / global_scale, least, 448))
 //   code  = e2m1(x * (1 / global_scale / scale))
 // Every step rounds to nearest even in fp32. nvfp4_dual_gemm/_library/plain.py says it in torch.
+// torchao's least scale is 2^-6. ModelOpt's, which the layers use, is 2^-9.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -15,10 +16,14 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/format.h"
+
 namespace nvfp4 {
 
 inline constexpr int kGroupK = 16;
+inline constexpr int kGroupsPerBlock = kScaleBlockK / kGroupK;
 inline constexpr float kE2m1Max = 6.0f;
+inline constexpr float kE4m3Min = 0x1p-9f;
 inline constexpr float kE4m3MinNormal = 0x1p-6f;
 inline constexpr float kE4m3Max = 448.0f;
 inline constexpr uint32_t kE4m3Nan = 0x7F;
@@ -53,7 +58,7 @@ __device__ float amax(const Group<Pair>& group) {
   return widen(__hmax2_nan(most, __lowhigh2highlow(most))).x;
 }
 
-// Hopper has no conversion to E2M1. But code as a function of magnitude is concave, in three
+// Only Blackwell has a conversion to E2M1. But code as a function of magnitude is concave, in three
 // straight pieces, so it is the least of three lines. Adding 2^23 rounds each to an integer in the
 // low bits, and the offsets are even, so ties go to even codes.
 __device__ inline uint32_t e2m1_magnitude(float value) {
@@ -73,7 +78,7 @@ __device__ uint32_t e2m1x8(const Pair* pairs, float multiplier) {
   for (int i = 3; i >= 0; --i) {
     const float2 pair = widen(pairs[i]);
     const float low = pair.x * multiplier, high = pair.y * multiplier;
-#if __CUDA_ARCH__ >= 1000
+#if NVFP4_ARCH == 100
     codes += uint32_t{__nv_cvt_float2_to_fp4x2({low, high}, __NV_E2M1, cudaRoundNearest)} << 8 * i;
 #else
     codes += (e2m1_magnitude(low) << 8 * i) + (e2m1_magnitude(high) << (8 * i + 4));
@@ -85,10 +90,11 @@ __device__ uint32_t e2m1x8(const Pair* pairs, float multiplier) {
 }
 
 template <class Pair>
-__device__ EncodedGroup encode(const Group<Pair>& group, float global_scale, float inverse_global) {
+__device__ EncodedGroup encode(const Group<Pair>& group, float global_scale, float inverse_global,
+                               float least) {
   const float wanted = amax(group) / kE2m1Max / global_scale;
   // The conversion saturates at 448. A NaN passes through both it and the comparison.
-  const __nv_fp8_e4m3 scale(wanted < kE4m3MinNormal ? kE4m3MinNormal : wanted);
+  const __nv_fp8_e4m3 scale(wanted < least ? least : wanted);
   const float multiplier = inverse_global / static_cast<float>(scale);
   const uint2 codes{e2m1x8(group.pairs, multiplier), e2m1x8(group.pairs + 4, multiplier)};
 

@@ -1,17 +1,22 @@
-// The CUDA side of the operators that nvfp4_dual_gemm/_library/operators.py defines.
+// The CUDA side of the operators that nvfp4_dual_gemm/_library/registry.py defines.
 //
 // Each runs on the current stream of its tensors' device and never waits for it. Loading this
 // library registers them, so a call goes from torch's dispatcher to here without entering Python.
+// Only the quantise kernels are linked in. Each other operation is a unit that is built at first
+// use.
 #include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/cuda/EmptyTensor.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+#include <dlfcn.h>
 #include <torch/library.h>
+
+#include <atomic>
 
 #include "core/launch.h"
 #include "core/torch_view.h"
 #include "library/arguments.h"
-#include "library/quantize.h"
 
 namespace nvfp4 {
 namespace {
@@ -19,114 +24,174 @@ namespace {
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
-// A programmatic dependent launch: the kernel may start while the one before it is still running.
-// Every kernel here executes griddepcontrol.wait before it touches a tensor.
-void launch(const Plan& plan) {
-  cudaLaunchConfig_t config{};
-  config.stream = c10::cuda::getCurrentCUDAStream();
-  cudaLaunchAttribute dependent{};
-  dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  dependent.val.programmaticStreamSerializationAllowed = 1;
-  enqueue(plan, config, &dependent);
-}
+// A function that a unit exports, for each format of activations.
+template <class Function>
+class Export {
+ public:
+  constexpr Export(const char* unit, const char* name) : unit_(unit), name_(name) {}
+
+  // Threads that race here get the same address, and hold no lock while Python builds.
+  Function* for_activations(const Tensor& a) {
+    const at::ScalarType dtype = a.scalar_type();
+    auto& address = addresses_[dtype == at::kHalf ? 0 : dtype == at::kBFloat16 ? 1 : 2];
+    if (!address) address = load(a);
+    return address;
+  }
+
+ private:
+  Function* load(const Tensor& a) const {
+    torch::jit::Stack stack{unit_, a.scalar_type(), a.device()};
+    c10::Dispatcher::singleton().findSchemaOrThrow("nvfp4_dual_gemm::_unit", "").callBoxed(stack);
+    const std::string& path = stack[0].toStringRef();
+    void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    void* function = library ? dlsym(library, name_) : nullptr;
+    if (!function) fail("cannot load ", name_, " from ", path, ": ", dlerror());
+    return reinterpret_cast<Function*>(function);
+  }
+
+  const char *unit_, *name_;
+  std::atomic<Function*> addresses_[3] = {};
+};
 
 // Straight from the caching allocator, which saves a second trip through the dispatcher.
 Tensor empty(at::IntArrayRef shape, at::ScalarType dtype, at::Device device) {
   return at::detail::empty_cuda(shape, dtype, device, std::nullopt);
 }
 
-std::optional<TensorView> view_if_given(const OptionalTensor& tensor) {
+// In a programmatic dependent launch, a kernel may start while the one before it is still running.
+// Every kernel executes griddepcontrol.wait before it touches a tensor, if its target has that.
+void launch(Plan& plan, at::Device device) {
+  Tensor workspace;  // Once it is freed, torch reuses it only behind this launch.
+  if (plan.workspace_bytes) {
+    workspace = empty(static_cast<int64_t>(plan.workspace_bytes), at::kByte, device);
+    plan.set_workspace(workspace.data_ptr());
+  }
+  cudaLaunchConfig_t config{};
+  config.stream = c10::cuda::getCurrentCUDAStream();
+  cudaLaunchAttribute dependent{cudaLaunchAttributeProgrammaticStreamSerialization};
+  dependent.val.programmaticStreamSerializationAllowed = 1;
+  enqueue(plan, config, NVFP4_DEPENDENT_LAUNCH ? &dependent : nullptr);
+}
+
+checks::OptionalView view_if_given(const OptionalTensor& tensor) {
   return tensor ? std::optional(view_of(*tensor)) : std::nullopt;
 }
 
-Tensor run_dual_gemm(const Tensor& a, const Tensor& b1, const Tensor& b2, const Tensor& sfa,
-                     const Tensor& sfb1, const Tensor& sfb2, const OptionalTensor& alpha1,
-                     const OptionalTensor& alpha2, double value1, double value2,
-                     at::ScalarType out_dtype, const Tensor* out) {
-  const TensorView operands[] = {view_of(a),   view_of(b1),   view_of(b2),
-                                 view_of(sfa), view_of(sfb1), view_of(sfb2)};
-  Operation problem{checks::checked_operands(operands)};
-  const std::optional<TensorView> factor1 = view_if_given(alpha1), factor2 = view_if_given(alpha2);
-  problem.alpha1 = checks::checked_factor("alpha1", factor1, value1, "a", *operands);
-  problem.alpha2 = checks::checked_factor("alpha2", factor2, value2, "a", *operands);
-  const char* dtype = dtype_name(out_dtype);
-  require(out_dtype == at::kHalf || out_dtype == at::kBFloat16,
-          "out_dtype must be float16 or bfloat16, but is ", dtype);
-  if (out) {
-    const TensorView view = view_of(*out);
-    checks::require_output(view, dtype, problem, operands);
-    if (factor1) checks::require_apart("out", view, "alpha1", *factor1);
-    if (factor2) checks::require_apart("out", view, "alpha2", *factor2);
-  }
+// A dense copy of a 16-bit matrix whose rows the kernels cannot load. Anything else is unchanged.
+Tensor readable(const Tensor& x) {
+  const bool is_matrix = x.is_cuda() && x.dim() == 2 && x.element_size() == 2;
+  if (!is_matrix || checks::has_readable_rows(view_of(x))) return x;
+  return x.clone(at::MemoryFormat::Contiguous);
+}
 
+using Planner = Export<decltype(nvfp4_plan)>;
+
+Tensor run_product(Planner& planner, Operation op, const Tensor& a, at::ScalarType out_dtype,
+                   const OptionalTensor& out, const OptionalTensor& bias = {}) {
   const c10::cuda::CUDAGuard guard(a.device());
-  Tensor c = out ? *out : empty({problem.m, problem.n}, out_dtype, a.device());
-  problem.c = c.data_ptr();
-  problem.output_type = out_dtype == at::kHalf ? OutputType::kFloat16 : OutputType::kBfloat16;
+  Tensor c = out ? *out : empty({op.m, op.n}, out_dtype, a.device());
+  if (op.k == 0 && bias) return c.copy_(*bias);
+  op.c = c.data_ptr();
   Plan plan;
-  nvfp4_plan(problem, "", plan);
-  launch(plan);
+  planner.for_activations(a)(op, "", plan);
+  launch(plan, a.device());
+  // As after any in-place operator, autograd must not trust a copy of `out` that it saved.
+  if (out && !out->is_inference()) out->unsafeGetTensorImpl()->bump_version();
   return c;
 }
 
-Tensor dual_gemm(const Tensor& a, const Tensor& b1, const Tensor& b2, const Tensor& sfa,
-                 const Tensor& sfb1, const Tensor& sfb2, const OptionalTensor& alpha1,
-                 const OptionalTensor& alpha2, double value1, double value2,
-                 at::ScalarType out_dtype) {
-  return run_dual_gemm(a, b1, b2, sfa, sfb1, sfb2, alpha1, alpha2, value1, value2, out_dtype,
-                       nullptr);
+// With a last tensor to fill, these two are the operators whose names end in _out.
+template <class... Out>
+auto gated_gemm(const Tensor& given, const Tensor& b1, const Tensor& b2, const OptionalTensor& sfa,
+                const Tensor& sfb1, const Tensor& sfb2, const OptionalTensor& alpha1,
+                const OptionalTensor& alpha2, double value1, double value2,
+                const OptionalTensor& row_factors, std::string_view activation,
+                std::optional<double> limit, at::ScalarType out_dtype, const Out&... filled) {
+  static Planner planner("dual_gemm", "nvfp4_plan");
+  const Tensor a = readable(given);
+  const OptionalTensor out{filled...};
+  const Operation op =
+      checks::checked_product({view_of(a),
+                               view_if_given(sfa),
+                               {view_of(b1), view_of(sfb1), view_if_given(alpha1), value1},
+                               {{view_of(b2), view_of(sfb2), view_if_given(alpha2), value2}},
+                               view_if_given(row_factors),
+                               std::nullopt,
+                               view_if_given(out),
+                               dtype_name(out_dtype),
+                               activation,
+                               limit});
+  Tensor c = run_product(planner, op, a, out_dtype, out);
+  if constexpr (sizeof...(Out) == 0) return c;
 }
 
-void dual_gemm_out(const Tensor& a, const Tensor& b1, const Tensor& b2, const Tensor& sfa,
-                   const Tensor& sfb1, const Tensor& sfb2, const OptionalTensor& alpha1,
-                   const OptionalTensor& alpha2, double value1, double value2,
-                   at::ScalarType out_dtype, const Tensor& out) {
-  run_dual_gemm(a, b1, b2, sfa, sfb1, sfb2, alpha1, alpha2, value1, value2, out_dtype, &out);
-  // As after any in-place operator, autograd must not trust a copy of `out` that it saved.
-  if (!out.is_inference()) out.unsafeGetTensorImpl()->bump_version();
+template <class... Out>
+auto gemm(const Tensor& given, const Tensor& b, const OptionalTensor& sfa, const Tensor& sfb,
+          const OptionalTensor& alpha, double value, const OptionalTensor& row_factors,
+          const OptionalTensor& bias, at::ScalarType out_dtype, const Out&... filled) {
+  static Planner planner("gemm", "nvfp4_plan");
+  const Tensor a = readable(given);
+  const OptionalTensor out{filled...};
+  const Operation op =
+      checks::checked_product({view_of(a),
+                               view_if_given(sfa),
+                               {view_of(b), view_of(sfb), view_if_given(alpha), value},
+                               std::nullopt,
+                               view_if_given(row_factors),
+                               view_if_given(bias),
+                               view_if_given(out),
+                               dtype_name(out_dtype)});
+  Tensor c = run_product(planner, op, a, out_dtype, out, bias);
+  if constexpr (sizeof...(Out) == 0) return c;
 }
 
-// x itself if the kernels can read its rows in 16-byte vectors, or else a dense copy.
-Tensor readable(const Tensor& x) {
-  checks::require_activations(view_of(x));
-  const bool aligned = reinterpret_cast<uintptr_t>(x.data_ptr()) % checks::kAlignmentBytes == 0 &&
-                       x.stride(0) * x.element_size() % checks::kAlignmentBytes == 0;
-  return aligned && x.stride(1) == 1 ? x : x.clone(at::MemoryFormat::Contiguous);
-}
-
-Activations activations(const Tensor& x) {
-  return {x.data_ptr(), x.stride(0) * x.element_size(), static_cast<int>(x.size(0)),
-          static_cast<int>(x.size(1)), x.scalar_type() == at::kBFloat16};
+std::pair<Tensor, Tensor> empty_codes_and_scales(const Activations& x, at::Device device) {
+  return {empty({x.rows, x.k / 2}, at::kByte, device),
+          empty(blocked_scale_bytes(x.rows, x.k), at::kFloat8_e4m3fn, device)};
 }
 
 std::tuple<Tensor, Tensor> quantize(const Tensor& given, const OptionalTensor& global_scale,
                                     double value) {
   const Tensor x = readable(given);
+  const TensorView view = view_of(x);
+  const Activations rows = checks::checked_tokens(view);
   const Factor factor =
-      checks::checked_factor("global_scale", view_if_given(global_scale), value, "x", view_of(x));
+      checks::checked_factor("global_scale", view_if_given(global_scale), value, "x", view);
+
   const c10::cuda::CUDAGuard guard(x.device());
-  Tensor codes = empty({x.size(0), x.size(1) / 2}, at::kByte, x.device());
-  Tensor scales = empty(blocked_scale_bytes(x.size(0), x.size(1)), at::kFloat8_e4m3fn, x.device());
-  launch(plan_quantize(activations(x), factor, codes.data_ptr(), scales.data_ptr()));
+  auto [codes, scales] = empty_codes_and_scales(rows, x.device());
+  Plan plan = plan_quantize(rows, factor, codes.data_ptr(), scales.data_ptr());
+  launch(plan, x.device());
   return {std::move(codes), std::move(scales)};
 }
 
-Tensor dynamic_scale(const Tensor& given) {
+std::tuple<Tensor, Tensor, Tensor> quantize_tokens(const Tensor& given,
+                                                   const OptionalTensor& fixed1,
+                                                   const OptionalTensor& fixed2) {
   const Tensor x = readable(given);
+  const TensorView view = view_of(x);
+  const Activations rows = checks::checked_tokens(view);
+  const Factor first = checks::checked_factor("fixed1", view_if_given(fixed1), 1, "x", view);
+  const Factor second = checks::checked_factor("fixed2", view_if_given(fixed2), 1, "x", view);
+
   const c10::cuda::CUDAGuard guard(x.device());
-  Tensor scale = empty({}, at::kFloat, x.device());
-  float* address = scale.data_ptr<float>();
-  NVFP4_CHECK_CUDA(cudaMemsetAsync(address, 0, sizeof(float), c10::cuda::getCurrentCUDAStream()));
-  launch(plan_dynamic_scale(activations(x), address));
-  return scale;
+  auto [codes, scales] = empty_codes_and_scales(rows, x.device());
+  Tensor factors = empty(rows.rows, at::kFloat, x.device());
+  Plan plan = plan_quantize_tokens(rows, first.on_device, second.on_device, codes.data_ptr(),
+                                   scales.data_ptr(), factors.data_ptr<float>());
+  launch(plan, x.device());
+  return {std::move(codes), std::move(scales), std::move(factors)};
 }
 
 }  // namespace
-}  // namespace nvfp4
 
 TORCH_LIBRARY_IMPL(nvfp4_dual_gemm, CUDA, library) {
-  library.impl("dual_gemm", nvfp4::dual_gemm);
-  library.impl("dual_gemm_out", nvfp4::dual_gemm_out);
-  library.impl("quantize", nvfp4::quantize);
-  library.impl("_dynamic_scale", nvfp4::dynamic_scale);
+  library.impl("gated_gemm", &gated_gemm<>);
+  library.impl("gated_gemm_out", &gated_gemm<Tensor>);
+  library.impl("gemm", &gemm<>);
+  library.impl("gemm_out", &gemm<Tensor>);
+  library.impl("quantize", &quantize);
+  library.impl("quantize_tokens", &quantize_tokens);
 }
+
+}  // namespace nvfp4

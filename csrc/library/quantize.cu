@@ -1,11 +1,9 @@
-// Activations to NVFP4, in one pass at the speed of memory.
+// Activations to NVFP4 under one global scale, in one pass at the speed of memory.
 //
 // A thread takes one group of 16 activations from each of the rows r, r + 32, r + 64 and r + 96,
 // whose scales are neighbours in the blocked layout. Successive threads take successive groups, so
 // a warp reads 1 KiB of each row and has all four in flight at once. The grid covers the scales'
 // padding too.
-#include <algorithm>
-
 #include "core/format.h"
 #include "library/encode.cuh"
 #include "library/quantize.h"
@@ -17,8 +15,6 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kRowsPerThread = 4;
 constexpr int kRowStep = kScaleBlockRows / kRowsPerThread;
-constexpr int kGroupsPerBlock = kScaleBlockK / kGroupK;
-constexpr float kLeastAmax = 0x1p-64f;  // Keeps the global scale of an all-zero tensor positive.
 
 // A scale block is one CTA's worth of work, so no thread is left over.
 static_assert(kThreads == kRowStep * kGroupsPerBlock);
@@ -28,11 +24,6 @@ struct QuantizeParams {
   Factor global_scale;
   uint2* codes;
   uint32_t* scales;
-};
-
-struct DynamicScaleParams {
-  Activations x;
-  float* global_scale;
 };
 
 // The groups that this thread owns. Some may lie in the padding.
@@ -91,7 +82,7 @@ __global__ void __launch_bounds__(kThreads) quantize_kernel(const QuantizeParams
 #pragma unroll
   for (int i = 0; i < kRowsPerThread; ++i) {
     if (!share.is_real(i)) continue;
-    const EncodedGroup encoded = encode(groups[i], global_scale, inverse_global);
+    const EncodedGroup encoded = encode(groups[i], global_scale, inverse_global, kE4m3MinNormal);
     params.codes[int64_t{share.row(i)} * share.groups + share.group] = encoded.codes;
     scales |= encoded.scale << 8 * i;
   }
@@ -99,58 +90,17 @@ __global__ void __launch_bounds__(kThreads) quantize_kernel(const QuantizeParams
   params.scales[share.scale_word_index(threadIdx.x % 4)] = transpose_in_quad(scales);
 }
 
-// Infinities and NaNs are passed over, so that one bad token cannot spoil the others' scales.
-template <class Pair>
-__global__ void __launch_bounds__(kThreads) dynamic_scale_kernel(const DynamicScaleParams params) {
-  const Share share(params.x);
-  ptx::griddepcontrol_launch_dependents();
-  ptx::griddepcontrol_wait();
-
-  Group<Pair> groups[kRowsPerThread];
-  load(params.x, share, groups);
-  Pair most{};
-#pragma unroll
-  for (const Group<Pair>& group : groups) {
-#pragma unroll
-    for (const Pair pair : group.pairs) {
-      // x * 0 + x is NaN unless x is finite, and this maximum ignores NaN.
-      most = __hmax2(most, __habs2(__hfma2(pair, Pair{}, pair)));
-    }
-  }
-  const float2 halves = widen(most);
-  const float largest = fmaxf(fmaxf(halves.x, halves.y), kLeastAmax);
-
-  // Positive floats are ordered as their bits are. Most warps find a larger scale there already.
-  const uint32_t bits = __reduce_max_sync(~0u, __float_as_uint(largest / (kE2m1Max * kE4m3Max)));
-  uint32_t* result = reinterpret_cast<uint32_t*>(params.global_scale);
-  if (threadIdx.x % 32 == 0 && bits > __ldcg(result)) atomicMax(result, bits);
-}
-
-template <class Params>
-Plan plan_over_blocks(void (*kernel)(Params), const Params& params) {
-  const int64_t blocks = blocked_scale_bytes(params.x.rows, params.x.k) / kScaleBlockBytes;
-  require(blocks <= UINT32_MAX / kThreads, "x must have fewer than 2^38 elements once padded, ",
-          "but is ", params.x.rows, " x ", params.x.k);
-  return blocks ? make_plan(kernel, params, blocks, 1, kThreads, 0) : Plan{};
-}
-
 }  // namespace
 
-int64_t blocked_scale_bytes(int64_t rows, int64_t k) {
-  return (rows + kScaleBlockRows - 1) / kScaleBlockRows * ((k + kScaleBlockK - 1) / kScaleBlockK) *
-         kScaleBlockBytes;
-}
-
 Plan plan_quantize(const Activations& x, Factor global_scale, void* codes, void* scales) {
-  return plan_over_blocks(
+  const int64_t blocks = blocked_scale_bytes(x.rows, x.k) / kScaleBlockBytes;
+  require(blocks <= UINT32_MAX / kThreads, "x must have fewer than 2^38 elements once padded, ",
+          "but is ", x.rows, " x ", x.k);
+  if (blocks == 0) return {};
+  return make_plan(
       x.bfloat16 ? quantize_kernel<__nv_bfloat162> : quantize_kernel<__half2>,
-      QuantizeParams{x, global_scale, static_cast<uint2*>(codes), static_cast<uint32_t*>(scales)});
-}
-
-Plan plan_dynamic_scale(const Activations& x, float* global_scale) {
-  return plan_over_blocks(
-      x.bfloat16 ? dynamic_scale_kernel<__nv_bfloat162> : dynamic_scale_kernel<__half2>,
-      DynamicScaleParams{x, global_scale});
+      QuantizeParams{x, global_scale, static_cast<uint2*>(codes), static_cast<uint32_t*>(scales)},
+      blocks, 1, kThreads, 0);
 }
 
 }  // namespace nvfp4

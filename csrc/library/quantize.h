@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/format.h"
 #include "library/operation.h"
 
 namespace nvfp4 {
@@ -16,13 +17,17 @@ struct Activations {
 };
 
 // The bytes of blocked scales for an operand, padding included.
-int64_t blocked_scale_bytes(int64_t rows, int64_t k);
+inline int64_t blocked_scale_bytes(int64_t rows, int64_t k) {
+  return (rows + kScaleBlockRows - 1) / kScaleBlockRows * ((k + kScaleBlockK - 1) / kScaleBlockK) *
+         kScaleBlockBytes;
+}
 
 // Writes dense `codes` and blocked `scales`, their padding as zeros.
 Plan plan_quantize(const Activations& x, Factor global_scale, void* codes, void* scales);
 
-// Raises `*global_scale`, which must start as zero, to the value that maps the largest finite
-// magnitude in x to the largest NVFP4 value.
-Plan plan_dynamic_scale(const Activations& x, float* global_scale);
+// Likewise, under a global scale for each row, which it writes to `row_factors`. That is the larger
+// of `*fixed1` and `*fixed2` if it is positive, and else the row's own. Either may be null.
+Plan plan_quantize_tokens(const Activations& x, const float* fixed1, const float* fixed2,
+                          void* codes, void* scales, float* row_factors);
 
 }  // namespace nvfp4

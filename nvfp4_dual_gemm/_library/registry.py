@@ -5,6 +5,8 @@ A schema has no union of tensor and float, so each factor is an optional tensor 
 
 import re
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -16,6 +18,15 @@ from .layout import GROUP, blocked_size
 Function = Callable[..., Any]
 
 _library = torch.library.Library("nvfp4_dual_gemm", "DEF")
+
+
+def _native() -> ModuleType:
+    """Imported late, since it imports the builder, whose own import of torch may have led here."""
+    return import_module(".native", __package__)
+
+
+_library.define("_unit(str unit, ScalarType activations, Device device) -> str")
+_library.impl("_unit", lambda *given: _native().unit_for(*given), "CompositeExplicitAutograd")
 
 
 def _define(schema: str, fake: Function, anywhere: Function) -> Any:
@@ -33,15 +44,13 @@ def _define_kernel(schema: str, fake: Function, on_cpu: Function) -> Any:
     name = schema.partition("(")[0]
 
     def first_call(*arguments: Any) -> Any:
-        from . import native  # Which imports the builder, and that may be what imported torch.
-
         names = re.findall(r"(\w+)(?=, |\) ->)", schema)[: len(arguments)]
         tensors = {n: t for n, t in zip(names, arguments, strict=True) if isinstance(t, Tensor)}
         for argument, t in tensors.items():
             rules.require_dense(argument, t)
             if t.device.type not in ("cpu", "cuda") or t.is_quantized:
                 rules.refuse(f"{argument} must be a CPU or CUDA tensor, but is a {t.type()}")
-        native.load_launcher(name, list(tensors.values()))
+        _native().load_launcher(name, tensors)
         return operator(*arguments)
 
     operator = _define(schema, fake, first_call)

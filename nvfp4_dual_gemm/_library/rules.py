@@ -130,6 +130,7 @@ def require_product(
         require_blocked(f"sf{name}", scales, n, k)
 
     if row_factors is not None:
+        require(packed, "row_factors must be None with a 16-bit a, but is a tensor")
         require_dtype("row_factors", row_factors, torch.float32)
         require_shape("row_factors", row_factors, "(M)", m)
     require(
