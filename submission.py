@@ -545,6 +545,7 @@ namespace nvfp4 {
 
 struct Gpu {
   int sms;
+  int shared_bytes;  // The most that a CTA may ask for.
 };
 
 // P is Problem, or a type derived from it. None of the functions sees a size of zero.
@@ -811,7 +812,14 @@ struct ToFloat16 {
 
   // The two scales in the low half of `bytes`.
   __device__ static Pair scales(uint32_t bytes) {
+#if __CUDA_ARCH__ >= 890
     return __nv_cvt_fp8x2_to_halfraw2(bytes, __NV_E4M3);
+#else
+    // Moved down a bit, a scale is an fp16 of 2^-8 times its value. Only a NaN carries to bit 14.
+    const uint32_t high = __byte_perm(bytes, 0, 0x1404), size = high >> 1 & 0x3F803F80;
+    const uint32_t bits = (high & 0x80008000) | size | ((size + 0x00800080) & 0x40004000);
+    return __hmul2(reinterpret_cast<const Pair&>(bits), __float2half2_rn(256));
+#endif
   }
 
   // The 8 codes of a word, times the first or second of `scales`. Register i holds codes i and i
@@ -962,6 +970,8 @@ inline Gpu current_gpu() {
   // The tensor-map encoder needs a current context, which a new thread lacks until this call.
   NVFP4_CHECK_CUDA(cudaSetDevice(device));
   NVFP4_CHECK_CUDA(cudaDeviceGetAttribute(&gpu.sms, cudaDevAttrMultiProcessorCount, device));
+  NVFP4_CHECK_CUDA(
+      cudaDeviceGetAttribute(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
   return gpu;
 }
 
@@ -1076,6 +1086,587 @@ __device__ void store(const Epilogue& epilogue, uint16_t* to, const float (&v)[k
 }
 
 }  // namespace nvfp4
+"""
+
+SOURCES["core/divisor.cuh"] = r"""
+// Division of numbers below 2^31 as a multiplication and a shift (Granlund and Montgomery, 1994).
+#pragma once
+
+#include <cstdint>
+
+namespace nvfp4 {
+
+struct Divisor {
+  uint32_t value, multiplier, shift = 31;
+
+  explicit Divisor(uint32_t divisor) : value(divisor) {
+    while (uint64_t{1} << (shift - 31) < divisor) ++shift;
+    multiplier = ((uint64_t{1} << shift) + divisor - 1) / divisor;
+  }
+
+  __device__ uint32_t quotient(uint32_t x) const { return uint64_t{x} * multiplier >> shift; }
+};
+
+}  // namespace nvfp4
+"""
+
+SOURCES["portable/tile.cuh"] = r"""
+// How the portable kernel cuts up its work.
+#pragma once
+
+#include "core/divisor.cuh"
+#include "core/format.h"
+#include "core/problem.h"
+
+namespace nvfp4::portable {
+
+inline constexpr int kStepK = 128;  // 16 bytes for each of the 4 lanes that share a row.
+inline constexpr int kUnits = 4;    // The most in a piece.
+
+// A unit is an MMA's 16 rows of weights: an octet from b1 and one from b2, or two from b1 if there
+// is no gate. An octet is the 8 rows whose scales share a sector of 32 bytes.
+__device__ inline uint32_t octet_row(uint32_t octet, int i) {
+  return 2 * octet + octet / 16 * 96 + (i % 4 * 32 + i / 4);
+}
+
+// Rows of a, by units. The weights' batch is batch + expert, of which one is zero.
+struct Piece {
+  int batch, expert, first_row, rows;
+  int first_unit, units;
+};
+
+struct Split {
+  int teams, pieces;     // The teams of a CTA, and the pieces of the call.
+  Divisor parts;         // The warps of a team.
+  Divisor down, across;  // The pieces of a batch, along M and along N.
+  int units, wider;      // The first `wider` pieces across have one unit more.
+};
+
+// Which rows a piece takes. The library has another such type, for experts.
+struct Dense {
+  explicit Dense(const Problem&) {}
+  static int down(const Problem& p, int height) { return ceil_div(p.m, height); }
+  static int groups(const Problem& p, int /*height*/) { return p.l; }
+  __device__ int pieces(const Split& split) const { return split.pieces; }
+  __device__ Piece rows(int group, int first_row, int m) const {
+    return {group, 0, first_row, m - first_row};
+  }
+  __device__ int source(int row) const { return row; }
+};
+
+// Loads and decodes 8 rows of a.
+template <class Activations>
+struct Tokens;
+
+template <class Op_, class Rows_, int kRows_, int kWarps_ = kRows_ < 32 ? 16 : 8, int kStages_ = 1>
+struct Tile {
+  using Op = Op_;
+  using Rows = Rows_;
+  using Feed = Tokens<typename Op::Activations>;
+  static constexpr int kRows = kRows_, kGroups = kRows / 8, kWarps = kWarps_;
+  static constexpr int kStages = kStages_;
+  static constexpr int kGroupsAddedAtOnce = kGroups > 1 ? 2 : 1;
+
+  struct Params {
+    Problem p;
+    Split split;
+    Rows rows;
+    typename Op::Epilogue::Params epilogue;
+  };
+
+  struct Stage {
+    uint4 codes[kUnits][2][32];
+    uint4 scales[32];  // A sector for each unit, octet and 64 of K.
+    typename Feed::Stage tokens[kGroups];
+  };
+
+  // One for each warp.
+  struct Shared {
+    Stage stages[kStages];
+    float4 sums[kGroupsAddedAtOnce][kUnits][34];  // The last two keep the banks apart.
+  };
+
+  __device__ static uint32_t octet(int unit, int side) {
+    return Op::Epilogue::kGated ? unit : 2 * unit + side;
+  }
+
+  __device__ static Piece piece(const Params& params, int index) {
+    const Split& split = params.split;
+    const int strip = split.down.quotient(index), group = split.across.quotient(strip);
+    const int column = strip - group * split.across.value;
+    Piece piece = params.rows.rows(group, (index - strip * split.down.value) * kRows, params.p.m);
+    piece.first_unit = column * split.units + min(column, split.wider);
+    piece.units = split.units + (column < split.wider);
+    return piece;
+  }
+};
+
+}  // namespace nvfp4::portable
+"""
+
+SOURCES["ptx/memory.cuh"] = r"""
+// Memory accesses, fences and CTA barriers. A shared address is always a uint32_t.
+// PTX ISA, "Data Movement and Conversion Instructions", "stmatrix", "membar / fence" and "bar".
+#pragma once
+
+#include <cstdint>
+
+namespace nvfp4::ptx {
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ inline uint32_t ld_shared_b32(uint32_t address) {
+  uint32_t value;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  return value;
+}
+
+__device__ inline uint4 ld_shared_v4(uint32_t address) {
+  uint4 v;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(address)
+               : "memory");
+  return v;
+}
+
+// Stores four 8x8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
+__device__ inline void stmatrix_x4(uint32_t row_address, uint4 v) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(row_address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
+// Likewise for two matrices, each transposed. Lanes 0 to 15 give the addresses.
+__device__ inline void stmatrix_x2_trans(uint32_t row_address, uint32_t first, uint32_t second) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+               :
+               : "r"(row_address), "r"(first), "r"(second)
+               : "memory");
+}
+
+// Stores one whole 32-byte sector. Blackwell only.
+__device__ inline void st_global_v8(void* sector, const uint32_t (&v)[8]) {
+  asm volatile("st.global.L1::no_allocate.v8.b32 [%0], {%1, %2, %3, %4, %5, %6, %7, %8};"
+               :
+               : "l"(__cvta_generic_to_global(sector)), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]),
+                 "r"(v[4]), "r"(v[5]), "r"(v[6]), "r"(v[7])
+               : "memory");
+}
+
+// Makes this thread's ordinary shared stores visible to TMA and the tensor cores.
+__device__ inline void fence_proxy_async() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Barrier 0 belongs to __syncthreads.
+__device__ inline void bar_sync(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ inline void bar_arrive(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
+}
+
+}  // namespace nvfp4::ptx
+"""
+
+SOURCES["ptx/mma.cuh"] = r"""
+// sm_80's tensor cores and asynchronous copies. PTX ISA, "mma" and "cp.async".
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "ptx/memory.cuh"
+
+namespace nvfp4::ptx {
+
+#define NVFP4_MMA(type)                                                  \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type             \
+      ".f32"                                                             \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)                       \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
+
+template <class Element>
+__device__ void mma_m16n8k16(float4& d, uint4 a, uint2 b) {
+  if constexpr (std::is_same_v<Element, __half>) {
+    NVFP4_MMA("f16");
+  } else {
+    NVFP4_MMA("bf16");
+  }
+}
+
+// The compiler would take this sum apart, into three instructions.
+__device__ inline const char* mad_wide(uint32_t row, uint32_t stride, const char* base) {
+  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(base) : "r"(row), "r"(stride));
+  return base;
+}
+
+__device__ inline void cp_async_if(bool wanted, uint4& to, const char* from) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; "
+      "}"
+      :
+      : "r"(shared_address(&to)), "l"(from), "r"(+wanted)
+      : "memory");
+}
+
+// Both write zeros, and read nothing, unless `real`.
+__device__ inline void cp_async(uint4& to, const char* from, bool real) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(&to)), "l"(from), "r"(real ? 16 : 0)
+               : "memory");
+}
+
+__device__ inline void cp_async(uint32_t& to, const char* from, bool real) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+               :
+               : "r"(shared_address(&to)), "l"(from), "r"(real ? 4 : 0)
+               : "memory");
+}
+
+__device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int kPending>
+__device__ void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+}  // namespace nvfp4::ptx
+"""
+
+SOURCES["portable/feed.cuh"] = r"""
+// A warp's loads. Lane i fetches, and later decodes, quarter i % 4 of a step of row i / 4.
+#pragma once
+
+#include "core/decode.cuh"
+#include "portable/tile.cuh"
+#include "ptx/mma.cuh"
+
+namespace nvfp4::portable {
+
+__device__ inline int lane() { return threadIdx.x % 32; }
+
+__device__ inline const char* row_of(const Operand& x, int batch, uint32_t row) {
+  return static_cast<const char*>(x.data) + batch * x.batch_stride_bytes + row * x.row_stride_bytes;
+}
+
+__device__ inline const char* scales_of(const Operand& x, int batch, uint32_t row, uint32_t k) {
+  return static_cast<const char*>(x.scales) + batch * x.scales_batch_stride_bytes +
+         uint64_t{row / kScaleBlockRows} * (k / kScaleBlockK) * kScaleBlockBytes +
+         scale_word_offset(row % kScaleBlockRows);
+}
+
+// K may end half way through a step. Lanes past its end repeat the last codes, with scales of zero.
+struct Step {
+  uint32_t k, byte;
+  bool real;
+};
+
+template <>
+struct Tokens<Nvfp4> {
+  struct Stage {
+    uint4 codes[32];
+    uint32_t scales[32];
+  };
+  const char *codes, *scales;
+
+  __device__ void aim(const Problem& p, int batch, int row) {
+    codes = row_of(p.a, batch, row);
+    scales = scales_of(p.a, batch, row, p.k) + lane() / 2 % 2 * kScaleBlockBytes;
+  }
+
+  __device__ void load(Stage& to, Step step, bool real) const {
+    ptx::cp_async(to.codes[lane()], codes + step.byte, real);
+    ptx::cp_async(to.scales[lane()], scales + step.k * uint64_t{8}, real && step.real);
+  }
+
+  __device__ static void read(const Stage& from, uint4 (&x)[4]) {
+    const uint4 codes = from.codes[lane()];
+    const auto scales = ToFloat16::scales(from.scales[lane()] >> lane() % 2 * 16);
+    for (int i = 0; i < 4; ++i) x[i] = ToFloat16::word((&codes.x)[i], scales, i / 2);
+  }
+};
+
+// Runs a ring's length ahead of the multiplication, from one piece into the next.
+template <class Tile>
+struct Feed {
+  const typename Tile::Params& params;
+  int index, pieces, part;
+  uint32_t k;
+  int rows, units;
+  const char *codes[2], *scales;
+  uint32_t weight_rows[kUnits][2];
+  typename Tile::Feed tokens[Tile::kGroups];
+
+  // Rows past N repeat the last. Their sums are never stored.
+  __device__ void aim() {
+    const Problem& p = params.p;
+    k = part * kStepK, units = 0;
+    if (index >= pieces) return;
+    const Piece piece = Tile::piece(params, index);
+    const int batch = piece.batch + piece.expert, side = lane() / 4 % 2;
+    const auto row = [&](int u, int side, int i) {
+      return octet_row(Tile::octet(piece.first_unit + u, side), i);
+    };
+    rows = piece.rows, units = piece.units;
+    for (int i = 0; i < 2 * kUnits; ++i) {
+      weight_rows[i / 2][i % 2] = min(row(i / 2, i % 2, lane() / 4), p.n - 1);
+    }
+    codes[0] = row_of(p.b1, batch, 0), codes[1] = row_of(p.b2, batch, 0);
+    scales = scales_of(side ? p.b2 : p.b1, batch, row(lane() / 8, side, lane() % 2 * 4), p.k) +
+             lane() / 2 % 2 * kScaleBlockBytes;
+    for (int g = 0; g < Tile::kGroups; ++g) {
+      const int row = piece.first_row + min(8 * g + lane() / 4, rows - 1);
+      tokens[g].aim(p, piece.batch, params.rows.source(row));
+    }
+  }
+
+  __device__ Step step() const {
+    const uint32_t byte = k / 2 + lane() % 4 * 16, last = params.p.k / 2u - 16;
+    return {k, min(byte, last), byte <= last};
+  }
+
+  // Each unit is a group of copies. The first brings the scales and the tokens too.
+  __device__ void load(typename Tile::Stage& to, int u, Step step) {
+    for (int side = 0; side < 2; ++side) {
+      const uint32_t stride = (side ? params.p.b2 : params.p.b1).row_stride_bytes;
+      const char* from = ptx::mad_wide(weight_rows[u][side], stride, codes[side] + step.byte);
+      ptx::cp_async_if(u < units, to.codes[u][side][lane()], from);
+    }
+    if (u == 0 && units) {
+      ptx::cp_async(to.scales[lane()], scales + k * uint64_t{8}, step.real && lane() / 8 < units);
+      for (int g = 0; g < Tile::kGroups; ++g) {
+        tokens[g].load(to.tokens[g], step, 8 * g + lane() / 4 < rows);
+      }
+    }
+    ptx::cp_async_commit();
+    if (u == kUnits - 1 && (k += params.split.parts.value * kStepK) >= params.p.k && units) {
+      index += gridDim.x * params.split.teams;
+      aim();
+    }
+  }
+};
+
+}  // namespace nvfp4::portable
+"""
+
+SOURCES["portable/kernel.cuh"] = r"""
+// The kernel for few tokens, and for GPUs that have no other. Weights are mma.sync's rows, and
+// tokens its 8 columns.
+//
+// A team of warps takes one piece of c after another. Its warps take turns along K, each through a
+// ring of its own, and meet only to add up their sums, always in the same order.
+#pragma once
+
+#include "epilogue/silu.cuh"
+#include "portable/feed.cuh"
+#include "ptx/cluster.cuh"
+
+namespace nvfp4::portable {
+
+// x and y are two tokens' sums with a row of the first octet; z and w, of the second.
+template <class Tile>
+using Sums = float4[Tile::kGroups][kUnits];
+
+// One step of K. Each part of the stage is refilled as soon as it has been read.
+template <class Tile>
+__device__ void multiply(Sums<Tile>& sums, int units, typename Tile::Stage& stage,
+                         Feed<Tile>& feed) {
+  using Decode = typename Tile::Op::Activations::Decode;
+  using Element = typename Decode::Element;
+  constexpr int kLaterGroups = Tile::kStages * kUnits - 1;
+  const Step next = feed.step();
+  ptx::cp_async_wait<kLaterGroups>();
+  __syncwarp();
+  uint4 x[Tile::kGroups][4];
+  for (int g = 0; g < Tile::kGroups; ++g) Tile::Feed::read(stage.tokens[g], x[g]);
+  const auto* pairs = reinterpret_cast<const uint16_t*>(stage.scales);
+  uint32_t scales[kUnits][2];
+  for (int i = 0; i < 2 * kUnits; ++i) {
+    scales[i / 2][i % 2] = pairs[32 * i + lane() / 2 % 2 * 16 + lane() / 4 * 2 + lane() % 2];
+  }
+  __syncwarp();
+#pragma unroll
+  for (int u = 0; u < kUnits; ++u) {
+    if (u) ptx::cp_async_wait<kLaterGroups>();
+    if (!u || u < units) {
+      const uint4 first = stage.codes[u][0][lane()], second = stage.codes[u][1][lane()];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint4 v = Decode::word((&first.x)[i], Decode::scales(scales[u][0]), i / 2);
+        const uint4 w = Decode::word((&second.x)[i], Decode::scales(scales[u][1]), i / 2);
+        for (int g = 0; g < Tile::kGroups; ++g) {
+          ptx::mma_m16n8k16<Element>(sums[g][u], {v.x, w.x, v.y, w.y}, {x[g][i].x, x[g][i].y});
+          ptx::mma_m16n8k16<Element>(sums[g][u], {v.z, w.z, v.w, w.w}, {x[g][i].z, x[g][i].w});
+        }
+      }
+    }
+    feed.load(stage, u, next);
+  }
+}
+
+// Stores two tokens' outputs, from one row of each of a unit's octets.
+template <class Tile, class Epilogue>
+__device__ void finish(const Problem& p, const Epilogue& epilogue, const Piece& piece, float4 sum,
+                       int token, int unit, int i) {
+  const int64_t row = int64_t{piece.batch} * p.m + piece.first_row + token;
+  const uint32_t column = octet_row(Tile::octet(piece.first_unit + unit, 0), i);
+  if (token >= piece.rows || unit >= piece.units || column >= p.n) return;
+  const bool both = token + 1 < piece.rows;
+  const auto upper = epilogue.row(row), lower = epilogue.row(row + both);
+  auto* c = static_cast<typename Epilogue::Output*>(p.c) + row * p.n + column;
+  if constexpr (Epilogue::kGated) {
+    epilogue.early(sum.x, sum.y, upper, lower);
+    store(epilogue, c, {epilogue.combine(sum.x, sum.z, upper)});
+    if (both) store(epilogue, c + p.n, {epilogue.combine(sum.y, sum.w, lower)});
+  } else {
+    for (int side = 0; side < 2; ++side, c += 2, sum = {sum.z, sum.w}) {
+      const float bias = epilogue.column(column + 2 * side);
+      store(epilogue, c, {epilogue.finish(sum.x, upper, bias)});
+      if (both) store(epilogue, c + p.n, {epilogue.finish(sum.y, lower, bias)});
+    }
+  }
+}
+
+template <class Tile>
+__global__ void __launch_bounds__(32 * Tile::kWarps, 1)
+    portable_kernel(const __grid_constant__ typename Tile::Params params) {
+  extern __shared__ uint4 shared_memory[];
+  const int parts = params.split.parts.value, warp = ptx::warp_index();
+  const int team = params.split.parts.quotient(warp), part = warp - team * parts;
+  auto* shared = reinterpret_cast<typename Tile::Shared*>(shared_memory) + team * parts;
+  ptx::griddepcontrol_wait();
+  ptx::griddepcontrol_launch_dependents();
+
+  int index = team * gridDim.x + blockIdx.x, stage = 0;
+  Feed<Tile> feed{params, index, params.rows.pieces(params.split), part};
+  feed.aim();
+#pragma unroll 1
+  for (auto& empty : shared[part].stages) {
+    for (int u = 0; u < kUnits; ++u) feed.load(empty, u, feed.step());
+  }
+  for (; index < feed.pieces; index += gridDim.x * params.split.teams) {
+    const Piece piece = Tile::piece(params, index);
+    const typename Tile::Op::Epilogue epilogue(params.epilogue, Tile::Op::Activations::kSumScale,
+                                               piece.expert);
+    Sums<Tile> sums = {};
+#pragma unroll 1
+    for (uint32_t k = part * kStepK; k < params.p.k; k += parts * kStepK) {
+      multiply(sums, piece.units, shared[part].stages[stage], feed);
+      if (++stage == Tile::kStages) stage = 0;
+    }
+
+    // The sums change hands so that a warp stores runs of neighbouring columns.
+    constexpr int kAtOnce = Tile::kGroupsAddedAtOnce;
+#pragma unroll
+    for (int first = 0; first < Tile::kGroups; first += kAtOnce) {
+      ptx::bar_sync(team, 32 * parts);
+      for (int i = 0; i < kAtOnce * kUnits; ++i) {
+        shared[part].sums[i / kUnits][i % kUnits][lane()] = sums[first + i / kUnits][i % kUnits];
+      }
+      ptx::bar_sync(team, 32 * parts);
+#pragma unroll 1
+      for (int job = part; job < 4 * kAtOnce; job += parts) {
+        const int g = job / 4, unit = lane() % 4, pair = lane() / 4 % 4;
+        const int i = job % 4 + lane() / 16 * 4;
+        float4 sum = {};
+#pragma unroll 4
+        for (int from = 0; from < parts; ++from) {
+          const float4 v = shared[from].sums[g][unit][4 * i + pair];
+          sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w};
+        }
+        finish<Tile>(params.p, epilogue, piece, sum, 8 * (first + g) + 2 * pair, unit, i);
+      }
+    }
+  }
+}
+
+}  // namespace nvfp4::portable
+"""
+
+SOURCES["portable/configs.cuh"] = r"""
+// The portable kernel's configs: how a call is split among teams, and what that costs.
+#pragma once
+
+#include <algorithm>
+
+#include "core/config.h"
+#include "portable/kernel.cuh"
+
+namespace nvfp4::portable {
+
+template <class Tile>
+int count_warps(const Gpu& gpu) {
+  return std::min<int>(Tile::kWarps, gpu.shared_bytes / sizeof(typename Tile::Shared));
+}
+
+// As few rounds of pieces as can be, and those full. The times are a fit to an H200's.
+template <class Tile>
+struct Schedule {
+  int parts, down, across, units;
+  int64_t pieces;
+  double us;
+
+  Schedule(const Problem& p, const Gpu& gpu, int parts)
+      : parts(parts), down(Tile::Rows::down(p, Tile::kRows)) {
+    units = (p.n / 128 * 16 + std::min(p.n % 128 / 2, 16)) / (Tile::Op::Epilogue::kGated ? 1 : 2);
+    const int64_t strips = int64_t{down} * Tile::Rows::groups(p, Tile::kRows);
+    const int64_t teams = count_warps<Tile>(gpu) / parts * gpu.sms;
+    const int64_t rounds = (strips * ceil_div(units, kUnits) - 1) / teams + 1;
+    across = std::min<int64_t>(rounds * teams / strips, units);
+    pieces = strips * across;
+
+    const int steps = ceil_div(p.k, kStepK);
+    const double step = 0.05 * Tile::kGroups + (0.1 + 0.03 * Tile::kGroups) * units / across;
+    const double meeting = 0.2 * Tile::kGroups;
+    const double sm = ((pieces - 1) / gpu.sms + 1) * (steps * step + parts * meeting) / 4;
+    const double warp = rounds * (ceil_div(steps, parts) * step + meeting);
+    us = 4.3 + std::max(sm, 2 * warp);
+  }
+
+  static Schedule best(const Problem& p, const Gpu& gpu) {
+    Schedule best(p, gpu, 1);
+    const int warps = count_warps<Tile>(gpu);
+    for (int parts = 2; parts <= std::min(warps, ceil_div(p.k, kStepK)); ++parts) {
+      if (warps % parts) continue;
+      if (const Schedule other(p, gpu, parts); other.us <= best.us) best = other;
+    }
+    return best;
+  }
+
+  Plan plan(const typename Tile::Op::Problem& p, const Gpu& gpu) const {
+    require(pieces < 1 << 30, "c must have under 2^30 tiles, but has ", pieces);
+    const int warps = count_warps<Tile>(gpu);
+    const Split split{warps / parts,   int(pieces),    Divisor(parts), Divisor(down),
+                      Divisor(across), units / across, units % across};
+    const typename Tile::Params params{p, split, typename Tile::Rows(p),
+                                       Tile::Op::Epilogue::params(p)};
+    return make_plan(portable_kernel<Tile>, params, std::min(split.pieces, gpu.sms), 1, 32 * warps,
+                     warps * sizeof(typename Tile::Shared));
+  }
+};
+
+template <class Op, int kRows, class Rows = Dense>
+Config<typename Op::Problem> config(std::string_view name) {
+  using P = typename Op::Problem;
+  constexpr auto best = Schedule<Tile<Op, Rows, kRows>>::best;
+  return {name,
+          [](const P& p, const Gpu&) {
+            return !((p.b1.row_stride_bytes | p.b2.row_stride_bytes) >> 32);
+          },
+          [](const P& p, const Gpu& gpu) { return best(p, gpu).us; },
+          [](const P& p, const Gpu& gpu) { return best(p, gpu).plan(p, gpu); }};
+}
+
+}  // namespace nvfp4::portable
 """
 
 SOURCES["contest/sm90_table.h"] = r"""
@@ -1423,76 +2014,6 @@ inline CUtensorMap output_map(const Problem& p, int box_columns, int box_rows,
 }
 
 }  // namespace nvfp4
-"""
-
-SOURCES["ptx/memory.cuh"] = r"""
-// Memory accesses, fences and CTA barriers. A shared address is always a uint32_t.
-// PTX ISA, "Data Movement and Conversion Instructions", "stmatrix", "membar / fence" and "bar".
-#pragma once
-
-#include <cstdint>
-
-namespace nvfp4::ptx {
-
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-__device__ inline uint32_t ld_shared_b32(uint32_t address) {
-  uint32_t value;
-  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
-  return value;
-}
-
-__device__ inline uint4 ld_shared_v4(uint32_t address) {
-  uint4 v;
-  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "r"(address)
-               : "memory");
-  return v;
-}
-
-// Stores four 8x8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
-__device__ inline void stmatrix_x4(uint32_t row_address, uint4 v) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :
-               : "r"(row_address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
-               : "memory");
-}
-
-// Likewise for two matrices, each transposed. Lanes 0 to 15 give the addresses.
-__device__ inline void stmatrix_x2_trans(uint32_t row_address, uint32_t first, uint32_t second) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
-               :
-               : "r"(row_address), "r"(first), "r"(second)
-               : "memory");
-}
-
-// Stores one whole 32-byte sector. Blackwell only.
-__device__ inline void st_global_v8(void* sector, const uint32_t (&v)[8]) {
-  asm volatile("st.global.L1::no_allocate.v8.b32 [%0], {%1, %2, %3, %4, %5, %6, %7, %8};"
-               :
-               : "l"(__cvta_generic_to_global(sector)), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]),
-                 "r"(v[4]), "r"(v[5]), "r"(v[6]), "r"(v[7])
-               : "memory");
-}
-
-// Makes this thread's ordinary shared stores visible to TMA and the tensor cores.
-__device__ inline void fence_proxy_async() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// Barrier 0 belongs to __syncthreads.
-__device__ inline void bar_sync(int barrier, int threads) {
-  asm volatile("bar.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
-}
-
-__device__ inline void bar_arrive(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
-}
-
-}  // namespace nvfp4::ptx
 """
 
 SOURCES["sm90/reader.cuh"] = r"""
@@ -2413,28 +2934,6 @@ __device__ inline void mbarrier_wait_cluster(uint32_t barrier, uint32_t parity) 
 }  // namespace nvfp4::ptx
 """
 
-SOURCES["core/divisor.cuh"] = r"""
-// Division of numbers below 2^31 as a multiplication and a shift (Granlund and Montgomery, 1994).
-#pragma once
-
-#include <cstdint>
-
-namespace nvfp4 {
-
-struct Divisor {
-  uint32_t value, multiplier, shift = 31;
-
-  explicit Divisor(uint32_t divisor) : value(divisor) {
-    while (uint64_t{1} << (shift - 31) < divisor) ++shift;
-    multiplier = ((uint64_t{1} << shift) + divisor - 1) / divisor;
-  }
-
-  __device__ uint32_t quotient(uint32_t x) const { return uint64_t{x} * multiplier >> shift; }
-};
-
-}  // namespace nvfp4
-"""
-
 SOURCES["sm100/tile.cuh"] = r"""
 // The tile of a CTA pair, and what it occupies in shared and tensor memory.
 #pragma once
@@ -3134,6 +3633,7 @@ SOURCES["contest/kernels.cu"] = r"""
 #include "core/decode.cuh"
 #include "core/dispatch.cuh"
 #include "epilogue/silu.cuh"
+#include "portable/configs.cuh"
 
 #if NVFP4_ARCH == 90
 #include "contest/sm90_table.h"
@@ -3141,8 +3641,8 @@ SOURCES["contest/kernels.cu"] = r"""
 #elif NVFP4_ARCH == 100
 #include "contest/sm100_table.h"
 #include "sm100/configs.cuh"
-#else
-#error "Define NVFP4_ARCH as 90 (for sm_90a) or 100 (for sm_100a and sm_103a)"
+#elif NVFP4_ARCH != 80
+#error "Define NVFP4_ARCH as 90 (for sm_90a), 100 (for sm_100a and sm_103a) or 80"
 #endif
 
 namespace nvfp4 {
@@ -3167,12 +3667,23 @@ static const Configs<Problem> kConfigs = {
     sm90::config<Contest, 128, 64, Pairing::kSplitK>("128x64/2"),
     sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
     sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
+    portable::config<Contest, 8>("mma8"),
+    portable::config<Contest, 16>("mma16"),
 };
-#else
+#elif NVFP4_ARCH == 100
 using sm100::kTable;
 static const Configs<Problem> kConfigs = {
     sm100::config<Contest, 64>("256x64"),
     sm100::config<Contest, 128>("256x128"),
+    portable::config<Contest, 8>("mma8"),
+    portable::config<Contest, 16>("mma16"),
+};
+#else
+constexpr std::initializer_list<Choice> kTable;
+static const Configs<Problem> kConfigs = {
+    portable::config<Contest, 8>("mma8"),
+    portable::config<Contest, 16>("mma16"),
+    portable::config<Contest, 32>("mma32"),
 };
 #endif
 

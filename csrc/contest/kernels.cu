@@ -4,6 +4,7 @@
 #include "core/decode.cuh"
 #include "core/dispatch.cuh"
 #include "epilogue/silu.cuh"
+#include "portable/configs.cuh"
 
 #if NVFP4_ARCH == 90
 #include "contest/sm90_table.h"
@@ -11,8 +12,8 @@
 #elif NVFP4_ARCH == 100
 #include "contest/sm100_table.h"
 #include "sm100/configs.cuh"
-#else
-#error "Define NVFP4_ARCH as 90 (for sm_90a) or 100 (for sm_100a and sm_103a)"
+#elif NVFP4_ARCH != 80
+#error "Define NVFP4_ARCH as 90 (for sm_90a), 100 (for sm_100a and sm_103a) or 80"
 #endif
 
 namespace nvfp4 {
@@ -37,12 +38,23 @@ static const Configs<Problem> kConfigs = {
     sm90::config<Contest, 128, 64, Pairing::kSplitK>("128x64/2"),
     sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
     sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
+    portable::config<Contest, 8>("mma8"),
+    portable::config<Contest, 16>("mma16"),
 };
-#else
+#elif NVFP4_ARCH == 100
 using sm100::kTable;
 static const Configs<Problem> kConfigs = {
     sm100::config<Contest, 64>("256x64"),
     sm100::config<Contest, 128>("256x128"),
+    portable::config<Contest, 8>("mma8"),
+    portable::config<Contest, 16>("mma16"),
+};
+#else
+constexpr std::initializer_list<Choice> kTable;
+static const Configs<Problem> kConfigs = {
+    portable::config<Contest, 8>("mma8"),
+    portable::config<Contest, 16>("mma16"),
+    portable::config<Contest, 32>("mma32"),
 };
 #endif
 

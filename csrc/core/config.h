@@ -11,6 +11,7 @@ namespace nvfp4 {
 
 struct Gpu {
   int sms;
+  int shared_bytes;  // The most that a CTA may ask for.
 };
 
 // P is Problem, or a type derived from it. None of the functions sees a size of zero.

@@ -22,7 +22,14 @@ struct ToFloat16 {
 
   // The two scales in the low half of `bytes`.
   __device__ static Pair scales(uint32_t bytes) {
+#if __CUDA_ARCH__ >= 890
     return __nv_cvt_fp8x2_to_halfraw2(bytes, __NV_E4M3);
+#else
+    // Moved down a bit, a scale is an fp16 of 2^-8 times its value. Only a NaN carries to bit 14.
+    const uint32_t high = __byte_perm(bytes, 0, 0x1404), size = high >> 1 & 0x3F803F80;
+    const uint32_t bits = (high & 0x80008000) | size | ((size + 0x00800080) & 0x40004000);
+    return __hmul2(reinterpret_cast<const Pair&>(bits), __float2half2_rn(256));
+#endif
   }
 
   // The 8 codes of a word, times the first or second of `scales`. Register i holds codes i and i

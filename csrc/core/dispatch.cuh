@@ -16,6 +16,8 @@ inline Gpu current_gpu() {
   // The tensor-map encoder needs a current context, which a new thread lacks until this call.
   NVFP4_CHECK_CUDA(cudaSetDevice(device));
   NVFP4_CHECK_CUDA(cudaDeviceGetAttribute(&gpu.sms, cudaDevAttrMultiProcessorCount, device));
+  NVFP4_CHECK_CUDA(
+      cudaDeviceGetAttribute(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
   return gpu;
 }
 

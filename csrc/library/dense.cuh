@@ -20,6 +20,9 @@ Configs<Operation> dense_configs() {
     configs.push_back(sm100::config<Op, 128>("256x128"));
   }
 #endif
+  configs.push_back(portable::config<Op, 8>("mma8"));
+  configs.push_back(portable::config<Op, 16>("mma16"));
+  if constexpr (NVFP4_ARCH != 90) configs.push_back(portable::config<Op, 32>("mma32"));
   return configs;
 }
 

@@ -5,6 +5,8 @@
 #include "library/activations.cuh"
 #include "library/epilogue/gated.cuh"
 #include "library/epilogue/plain.cuh"
+#include "library/portable/tokens.cuh"
+#include "portable/configs.cuh"
 
 #if NVFP4_ARCH == 90
 #include "sm90/configs.cuh"

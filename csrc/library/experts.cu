@@ -1,0 +1,118 @@
+// A whole expert layer, in four launches: the routing, gate and up, down, and the weighted sum.
+#include "library/experts/route.cuh"
+#include "library/experts/sum.cuh"
+#include "library/portable/routed.cuh"
+#include "library/unit.cuh"
+
+namespace nvfp4 {
+namespace {
+
+using Element = Format::Decode::Element;
+using GateUp = Library<Gated<false>, true>;
+using Down = Library<Plain<false, float>, true>;
+
+// Both products share one list of runs, so their configs come in pairs of one height.
+struct LayerConfig {
+  int height;
+  Config<Operation> gate_up, down;
+};
+
+template <int kRows>
+LayerConfig portable_config(std::string_view name) {
+  return {kRows, portable::config<GateUp, kRows, portable::Routed>(name),
+          portable::config<Down, kRows, portable::Routed>(name)};
+}
+
+const LayerConfig kConfigs[] = {
+    portable_config<8>("mma8"),
+    portable_config<16>("mma16"),
+    portable_config<32>("mma32"),
+};
+
+// What the launches hand to each other. Rows are pairs of a token and an expert, sorted by expert.
+struct Workspace {
+  uintptr_t end;
+  Run* runs;
+  int *run_count, *sources, *rows;
+  Element* hidden;
+  float* products;
+
+  Workspace(const ExpertLayer& layer, void* start) : end(reinterpret_cast<uintptr_t>(start)) {
+    const int64_t pairs = int64_t{layer.tokens} * layer.top;
+    require(pairs < 1 << 30, "expert_ids must have under 2^30 elements, but has ", pairs);
+    require(layer.experts <= kMostExperts, "gate must have at most ", kMostExperts,
+            " experts, but has ", layer.experts);
+    take(runs, experts::most_runs(pairs, layer.experts, 8));
+    take(run_count, 1), take(sources, pairs), take(rows, pairs);
+    take(hidden, pairs * layer.n), take(products, pairs * layer.k);
+  }
+
+  template <class T>
+  void take(T*& array, int64_t count) {
+    array = reinterpret_cast<T*>(end);
+    end += (count * sizeof(T) + 255) / 256 * 256;
+  }
+};
+
+struct Products {
+  Operation gate_up, down;
+
+  Products(const ExpertLayer& layer, const Workspace& w, int runs) {
+    const auto product = [&](int n, int k, const void* a, int64_t stride_bytes,
+                             const Projection& first, const Projection& second, void* c) {
+      Operation p{{layer.tokens * layer.top,
+                   n,
+                   k,
+                   layer.experts,
+                   {a, stride_bytes, 16, nullptr, 16},
+                   first.weights,
+                   second.weights,
+                   c}};
+      if (!std::is_same_v<Element, __half>) p.output_type = OutputType::kBfloat16;
+      p.alpha1.on_device = first.factors, p.alpha2.on_device = second.factors;
+      p.routing = {w.runs, w.run_count, nullptr, runs};
+      return p;
+    };
+    gate_up = product(layer.n, layer.k, layer.x, layer.x_row_stride_bytes, layer.gate, layer.up,
+                      w.hidden);
+    gate_up.gate = layer.activation, gate_up.limit = layer.limit;
+    gate_up.routing.sources = w.sources;
+    down = product(layer.k, layer.n, w.hidden, layer.n * sizeof(Element), layer.down, layer.down,
+                   w.products);
+  }
+};
+
+const LayerConfig& choose(const ExpertLayer& layer, const Workspace& workspace, const Gpu& gpu,
+                          std::string_view name) {
+  const LayerConfig* best = nullptr;
+  double least = 0;
+  for (const LayerConfig& config : kConfigs) {
+    const int runs = experts::likely_runs(layer.tokens * layer.top, layer.experts, config.height);
+    const Products p(layer, workspace, runs);
+    if (!name.empty() && name != config.gate_up.name) continue;
+    if (!config.gate_up.supports(p.gate_up, gpu) || !config.down.supports(p.down, gpu)) continue;
+    const double us =
+        config.gate_up.estimate_us(p.gate_up, gpu) + config.down.estimate_us(p.down, gpu);
+    if (!best || us < least) best = &config, least = us;
+  }
+  require(best, "config must name one that supports this layer, but is \"", name, "\"");
+  return *best;
+}
+
+}  // namespace
+
+int64_t nvfp4_experts_workspace(const ExpertLayer& layer) { return Workspace(layer, nullptr).end; }
+
+void nvfp4_plan_experts(const ExpertLayer& layer, void* workspace, const char* name,
+                        ExpertPlans& plans) {
+  const Gpu gpu = current_gpu();
+  const Workspace w(layer, workspace);
+  const LayerConfig& config = choose(layer, w, gpu, name);
+  const int runs = experts::most_runs(layer.tokens * layer.top, layer.experts, config.height);
+  const Products p(layer, w, runs);
+  plans = {experts::plan_route(layer, config.height, w.runs, w.run_count, w.sources, w.rows),
+           config.gate_up.plan(p.gate_up, gpu), config.down.plan(p.down, gpu),
+           experts::plan_sum<Element>(layer, w.products, w.rows)};
+}
+
+}  // namespace nvfp4
