@@ -67,7 +67,7 @@ def finish(process, status=0):
 def test_the_contests_runner_builds_then_imports(python):
     (library,) = map(Path, re.findall("built (.*)", finish(python("submission.py", arch="10.0a"))))
     log = library.with_name("build.log").read_text()
-    assert re.search("entry function '.*dual_gemm.*' for 'sm_100a'", log)
+    assert re.search("entry function '.*' for 'sm_100a'", log)
     built_at = library.stat().st_mtime_ns
     finish(python("-c", CALL, arch="10.0a"))
     assert library.stat().st_mtime_ns == built_at

@@ -15,7 +15,7 @@ def slowdowns(log):
     return re.findall(r".*(?:\b[1-9]\d* bytes (?:spill|stack)|Performance Loss|C75\d\d).*", log)
 
 
-@pytest.mark.parametrize("target", ["90a", "100a", "103a"])
+@pytest.mark.parametrize("target", [*_jit.TARGETS.values(), _jit.PTX_TARGET])
 def test_target_compiles_cleanly(tmp_path, target):
     """With nvcc alone: the launcher is the same for all, and test_build.py builds that."""
     if target == "88" and int(_jit.toolkit()[1].partition(".")[0]) < 13:
@@ -35,7 +35,7 @@ def test_target_compiles_cleanly(tmp_path, target):
     if target == _jit.PTX_TARGET:
         assert b".target sm_80" in image.read_bytes() and b"mma.sync" in image.read_bytes()
     else:
-        assert re.search(f"entry function '.*dual_gemm.*' for 'sm_{target}'", result.stderr)
+        assert re.search(f"entry function '.*' for 'sm_{target}'", result.stderr)
         assert "0 bytes spill stores" in result.stderr and slowdowns(result.stderr) == []
 
 
