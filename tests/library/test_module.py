@@ -1,144 +1,10 @@
-"""NVFP4SwiGLU: its result, its checkpoints, and what it survives."""
-
-import copy
-import json
-import pickle
+"""NVFP4SwiGLU: what it computes, and how it is called."""
 
 import pytest
 import torch
-from library_data import PREFIX, Checkpoint, assert_close, decode, randn, same_bits, swiglu, unblock
+from library_data import PREFIX, Checkpoint, X, assert_close, linears, randn, same_bits
 
-from nvfp4_dual_gemm import NVFP4SwiGLU, quantize
-
-save_file = pytest.importorskip("safetensors.torch").save_file
-
-GATE, UP = f"{PREFIX}.gate_proj.", f"{PREFIX}.up_proj."
-X = randn(2, 17, 192)
-
-
-@pytest.fixture
-def load(tmp_path_factory):
-    def load(tensors):
-        file = tmp_path_factory.mktemp("checkpoint") / "model.safetensors"
-        save_file(tensors, file)
-        return NVFP4SwiGLU.from_checkpoint(file, PREFIX)
-
-    return load
-
-
-@pytest.fixture(params=[2**-9, None], ids=["static", "weight_only"])
-def checkpoint(request):
-    return Checkpoint(factors=(0.7, 1.3), input_factor=request.param)
-
-
-@pytest.fixture
-def module(checkpoint, load):
-    """Known to be right on a CPU, since most tests then compare it only with itself."""
-    module = load(checkpoint.tensors())
-    assert_close(module(X), expected(X, checkpoint))
-    return module
-
-
-def expected(x, checkpoint):
-    rows = x.cpu().reshape(-1, x.shape[-1])
-    factor = checkpoint.input_factor
-    if factor is None:
-        return swiglu(x.cpu().double(), *checkpoint.weights())
-    codes, scales = quantize(rows, factor)
-    a = decode(codes, unblock(scales, len(rows), rows.shape[1] // 16)) * factor
-    assert (a - rows).norm() < 0.15 * rows.double().norm()  # Rounding to NVFP4 costs about 10%.
-    return swiglu(a, *checkpoint.weights()).view(*x.shape[:-1], -1)
-
-
-def linears(n=136, k=192, bias=False):
-    torch.manual_seed(0)
-    return torch.nn.Linear(k, n, bias), torch.nn.Linear(k, n, bias)
-
-
-@pytest.mark.parametrize("input_factor", [2**-9, None])
-@pytest.mark.parametrize("names", [("gate_proj", "up_proj"), ("gate_up_proj",), ("w1", "w3")])
-@pytest.mark.parametrize("layout", ["modelopt", "compressed-tensors"])
-def test_every_layout(layout, names, input_factor, load, device):
-    for factors in ((0.75, 1.5), (0.75, 0.75)):
-        checkpoint = Checkpoint(factors=factors, input_factor=input_factor)
-        module = load(checkpoint.tensors(layout, names)).to(device)
-        assert_close(module(X.to(device)), expected(X, checkpoint))
-
-
-def test_the_larger_of_two_input_factors_serves_both(load):
-    checkpoint = Checkpoint(input_factor=0.003)
-    tensors = checkpoint.tensors() | {GATE + "input_scale": torch.tensor(1e-5)}
-    assert_close(load(tensors)(X), expected(X, checkpoint))
-
-
-@pytest.fixture
-def shards(tmp_path):
-    """Alternate keys in two files, and a third file that is listed but is of no use and absent."""
-    tensors = Checkpoint().tensors() | {"model.layers.10.mlp.gate_proj.bias": torch.ones(1)}
-    homes = {key: f"part-{i % 2}.safetensors" for i, key in enumerate(tensors)}
-    for file in set(homes.values()):
-        save_file({key: t for key, t in tensors.items() if homes[key] == file}, tmp_path / file)
-    index = {"weight_map": homes | {"lm_head.weight": "part-2.safetensors"}}
-    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    return tmp_path
-
-
-def test_sharded_files_with_and_without_their_index(shards):
-    index, right = shards / "model.safetensors.index.json", expected(X, Checkpoint())
-    assert_close(NVFP4SwiGLU.from_checkpoint(str(index), PREFIX + ".")(X), right)
-    assert_close(NVFP4SwiGLU.from_checkpoint(shards, PREFIX)(X), right)
-    index.unlink()
-    assert_close(NVFP4SwiGLU.from_checkpoint(shards, PREFIX)(X), right)
-
-
-@pytest.mark.parametrize("kept", [0, 20, -1])
-@pytest.mark.parametrize("name", ["part-1.safetensors", "model.safetensors.index.json"])
-def test_a_truncated_file_is_named(name, kept, shards):
-    (shards / name).write_bytes((shards / name).read_bytes()[:kept])
-    with pytest.raises(ValueError, match=f"{name} is truncated"):
-        NVFP4SwiGLU.from_checkpoint(shards, PREFIX)
-
-
-def test_a_missing_file_or_layer_is_named(shards):
-    with pytest.raises(ValueError, match=r"must hold model\.layers\.7\.mlp\.gate_proj and"):
-        NVFP4SwiGLU.from_checkpoint(shards, "model.layers.7.mlp")
-    (shards / "part-0.safetensors").unlink()
-    with pytest.raises(FileNotFoundError, match=r"part-0\.safetensors does not exist"):
-        NVFP4SwiGLU.from_checkpoint(shards, PREFIX)
-
-
-@pytest.mark.parametrize("layout", ["modelopt", "compressed-tensors"])
-def test_each_missing_key_is_named(layout, load):
-    tensors = Checkpoint().tensors(layout)
-    for key in tensors:
-        with pytest.raises(ValueError, match=f"lacks {key}"):
-            load({other: t for other, t in tensors.items() if other != key})
-
-
-def zeros(*shape, dtype=torch.float8_e4m3fn):
-    return torch.zeros(shape, dtype=dtype)
-
-
-# A key, what stands there instead, and what the error must say after naming it.
-FOREIGN = {
-    "bias": (UP + "bias", torch.ones(136), "is a bias"),
-    "unquantised": (GATE + "weight", randn(136, 192), "unquantised or uses another scheme"),
-    "fp8": (GATE + "weight", zeros(136, 192), "but is torch.float8_e4m3fn"),
-    "int4": (GATE + "weight_packed", zeros(136, 24, dtype=torch.int32), "but is torch.int32"),
-    "mxfp4": (GATE + "weight_scale", zeros(136, 6, dtype=torch.uint8), "another scheme"),
-    "groups_of_32": (UP + "weight_scale", zeros(136, 6), "one scale for 16 weights"),
-    "awq": (GATE + "pre_quant_scale", torch.ones(192), "cannot be ignored"),
-    "experts": (GATE + "weight", zeros(2, 136, 96, dtype=torch.uint8), r"must be \(N, K/2\)"),
-    "factor_per_row": (UP + "weight_scale_2", torch.ones(136), "must be one float"),
-    "uncalibrated": (UP + "input_scale", torch.tensor(0.0), "must be positive and finite"),
-}
-
-
-@pytest.mark.parametrize("name", FOREIGN)
-def test_what_is_not_plain_nvfp4_is_named(name, load):
-    key, tensor, words = FOREIGN[name]
-    with pytest.raises(ValueError, match=f"{key} .*{words}"):
-        load(Checkpoint().tensors() | {key: tensor})
+from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU
 
 
 @pytest.mark.parametrize("input_scale", [None, 4 / 2688])
@@ -194,45 +60,113 @@ def test_a_bad_token_spoils_no_other(module, device):
     assert same_bits(output, clean)
 
 
-def test_conversions_and_copies_lose_nothing(module, device):
-    state, output = module.state_dict(), module(X)
-    moved = copy.deepcopy(module).to(device, torch.bfloat16).half().double().float().cpu()
-    for other in (moved, pickle.loads(pickle.dumps(module))):
-        assert all(same_bits(t, state[key]) for key, t in other.state_dict().items())
-        assert same_bits(other(X), output)
+@pytest.mark.parametrize("gate", [{"activation": "gelu_tanh"}, {"limit": 2.0}], ids=str)
+def test_other_gates(gate, checkpoint, load, device):
+    module = load(checkpoint.tensors(), quantize_input=True, **gate).to(device)
+    assert_close(module(X.to(device)), checkpoint.expected(X, True, **gate))
 
 
-def test_state_dict_is_a_modelopt_checkpoint(load):
-    checkpoint = Checkpoint(factors=(0.7, 1.3))
-    tensors = checkpoint.tensors()
-    state = load(tensors).state_dict(prefix=PREFIX + ".")
-    assert state.keys() == tensors.keys()
-    assert all(same_bits(state[key].squeeze(), t.squeeze()) for key, t in tensors.items())
-    assert same_bits(load(state)(X), load(tensors)(X))
-    assert_close(load(state)(X), expected(X, checkpoint))
+def test_an_unknown_gate_is_refused():
+    with pytest.raises(ValueError, match="activation must be silu or gelu_tanh, but is relu"):
+        NVFP4SwiGLU(64, 8, activation="relu")
+    with pytest.raises(ValueError, match="limit must be positive, but is -1"):
+        NVFP4SwiGLU.from_linears(*linears(), limit=-1)
 
 
-@pytest.mark.parametrize("assign", [False, True])
-@pytest.mark.parametrize("input_scale", [None, 0.5])
-def test_load_state_dict(input_scale, assign, module, checkpoint, device):
-    x, source = X.to(device), torch.nn.Sequential(module).to(device)
-    target = torch.nn.Sequential(NVFP4SwiGLU.from_linears(*linears(), input_scale=input_scale))
-    target[0].quantize_input = module.quantize_input
-    target.to("meta" if assign else device).load_state_dict(source.state_dict(), assign=assign)
-    assert same_bits(target(x), source(x))
-    assert_close(target(x), expected(x, checkpoint))
+@pytest.mark.parametrize("quantize_input", [False, True])
+def test_quantize_input_overrides_the_checkpoint(quantize_input, checkpoint, load, device):
+    module = load(checkpoint.tensors(), quantize_input=quantize_input).to(device)
+    assert_close(module(X.to(device)), checkpoint.expected(X, quantize_input))
 
 
-def test_load_state_dict_reports_what_does_not_fit(module):
-    state, output = module.state_dict(), module(X)
-    assert module.load_state_dict({}, strict=False).missing_keys == list(state)
-    assert module.load_state_dict(state | {"x": X}, strict=False).unexpected_keys == ["x"]
-    with pytest.raises(RuntimeError, match=r"must be \(136, 96\) for each .* are \(8, 96\)"):
-        module.load_state_dict(NVFP4SwiGLU.from_linears(*linears(n=8)).state_dict())
-    del state["up_proj.weight_scale"]
-    with pytest.raises(RuntimeError, match=r"lacks up_proj\.weight_scale"):
-        module.load_state_dict(state)
-    assert same_bits(module(X), output)
+def layers(device, **options):
+    gate, up = (linear.to(device) for linear in linears(128, 256))
+    return NVFP4SwiGLU.from_linears(gate, up, **options), NVFP4Linear.from_linear(gate, **options)
+
+
+@pytest.mark.parametrize("quantize_input", [False, True])
+def test_a_loud_token_spoils_no_other(quantize_input, device):
+    x, noise = randn(8, 256), torch.randint(-(2**15), 2**15, (8, 256), dtype=torch.int16)
+    for layer in layers(device, quantize_input=quantize_input):
+        quiet, *others = (
+            layer(torch.cat([x, rows]).to(device))[:8]
+            for rows in (x * 0, x * 0 + 1e6, noise.view(torch.bfloat16))
+        )
+        assert quiet.any() and all(same_bits(other, quiet) for other in others)
+
+
+def test_each_token_has_the_whole_range_of_scales(device):
+    checkpoint, x = Checkpoint(input_factor=None), X[0] * 8.0 ** torch.arange(-14, 3)[:, None]
+    gate = NVFP4Linear(192, 136, quantize_input=True, device=device)
+    stem = f"{PREFIX}.gate_proj."
+    gate.load_state_dict({k[len(stem) :]: t for k, t in checkpoint.tensors().items() if stem in k})
+    exact = x.double() @ checkpoint.weights()[0].T
+    error = gate(x.to(device, torch.bfloat16)).cpu() - exact
+    assert (error.norm(dim=1) / exact.norm(dim=1)).max() < 0.13
+
+
+@pytest.mark.parametrize("input_scale", [1e-45, 1e-42, 1e-37, 1e30])
+def test_a_dead_layers_input_factor_gives_finite_outputs(input_scale, device):
+    x = torch.cat([randn(8, 256), torch.zeros(8, 256)]).to(device, torch.bfloat16)
+    for layer in layers(device, input_scale=input_scale):
+        assert layer(x).isfinite().all()
+
+
+def test_small_activations_under_a_fixed_factor(device):
+    x = (randn(64, 256) * 0.005).to(device)
+    both = layers(device, input_scale=1), layers(device, quantize_input=False)
+    for quantised, exact in zip(*both, strict=True):
+        error = (quantised(x) - exact(x)).float().norm() / exact(x).float().norm()
+        assert 0.05 < error < (0.18 if isinstance(exact, NVFP4SwiGLU) else 0.13)
+
+
+class Adapter(torch.nn.Module):
+    def __init__(self, base):
+        super().__init__()
+        self.base, self.low_rank = base, torch.nn.Linear(base.in_features, 1, bias=False)
+        self.weight, self.bias = base.weight, None
+
+    def forward(self, x):
+        return self.base(x) + self.low_rank(x)
+
+
+class Transposing(torch.nn.Linear):
+    def forward(self, x):
+        return x @ self.weight.T
+
+
+def test_a_linear_that_does_more_is_refused():
+    gate, up = linears()
+    with pytest.raises(ValueError, match=r"up must be a plain linear .* has low_rank\.weight"):
+        NVFP4SwiGLU.from_linears(gate, Adapter(up))
+    hook = gate.register_forward_hook(lambda _, inputs, y: y + inputs[0][:, :1] / 100)
+    with hook, pytest.raises(ValueError, match="this Linear computes something other than"):
+        NVFP4Linear.from_linear(gate)
+
+
+def test_a_linear_that_is_only_written_otherwise_is_taken():
+    gate, up = linears()
+    other = Transposing(192, 136, bias=False)
+    other.weight = up.weight
+    expected = NVFP4SwiGLU.from_linears(gate, up)(X)
+    with gate.register_forward_hook(lambda *_: None):
+        assert same_bits(NVFP4SwiGLU.from_linears(gate, other)(X), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_autocast_rounds_an_fp32_input(dtype, device):
+    x = randn(8, 256, dtype=torch.float32).to(device)
+    for layer in layers(device):
+        with torch.autocast(device, dtype):
+            output = layer(x)
+        assert output.any() and same_bits(output, layer(x.to(dtype)))
+
+
+def test_a_sparse_or_nested_input_is_refused(module):
+    with pytest.raises(RuntimeError, match="x must be a dense tensor, but is sparse_coo"):
+        module(X.to_sparse())
+    with pytest.raises(RuntimeError, match="x must be a dense tensor, but is nested"):
+        module(torch.nested.nested_tensor([X[0], X[1, :3]], layout=torch.jagged))
 
 
 def test_compiles_to_one_graph(module, device):
@@ -252,7 +186,7 @@ def test_a_captured_graph_follows_new_inputs(module, checkpoint):
         x.copy_(randn(*x.shape, seed=seed) * size)
         graph.replay()
         assert same_bits(output, module(x))
-        assert_close(output, expected(x, checkpoint))
+        assert_close(output, checkpoint.expected(x))
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""dual_gemm and to_blocked: results, refusals, and their standing as torch operators."""
+"""dual_gemm, gemm and to_blocked: results, and their standing as torch operators."""
 
 import subprocess
 import sys
@@ -6,16 +6,12 @@ import threading
 
 import pytest
 import torch
-from library_data import Problem, assert_close, bits, random_matrix, same_bits, unblock
+from library_data import Problem, assert_close, bits, nans, randn, random_matrix, same_bits, unblock
 
 import cases
-from nvfp4_dual_gemm import dual_gemm, to_blocked
+from nvfp4_dual_gemm import dequantize, dual_gemm, gemm, quantize, to_blocked
 
 DTYPES = [torch.float16, torch.bfloat16]
-
-
-def nans(*shape, device, dtype=torch.float16):
-    return torch.full(shape, torch.nan, dtype=dtype, device=device)
 
 
 @pytest.mark.parametrize("shape", [(1, 4), (128, 16), (129, 5), (464, 180), (0, 4), (8, 0)])
@@ -69,6 +65,73 @@ def test_bf16_holds_what_overflows_fp16(device):
     assert_close(output * 2.0**-30, problem.expected())
 
 
+FORMATS = pytest.mark.parametrize("dtype", [None, *DTYPES], ids=["nvfp4", "fp16", "bf16"])
+
+
+def test_the_output_is_fp16_unless_a_is_bf16():
+    for dtype in (None, *DTYPES):
+        problem = Problem(1, 8, 64, "cpu", dtype=dtype)
+        assert dual_gemm(*problem.operands).dtype == (dtype or torch.float16)
+        assert gemm(*problem.single).dtype == (dtype or torch.float16)
+
+
+@FORMATS
+@pytest.mark.parametrize("limit", [None, 1.5])
+@pytest.mark.parametrize("activation", ["silu", "gelu_tanh"])
+def test_gates(activation, limit, dtype, device):
+    problem = Problem(33, 136, 256, device, dtype=dtype)
+    output = dual_gemm(*problem.operands, alpha2=0.5, activation=activation, limit=limit)
+    assert_close(output, problem.expected(1, 0.5, activation=activation, limit=limit))
+
+
+@FORMATS
+@pytest.mark.parametrize("out_dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("shape", [(1, 8, 64), (130, 264, 576), (3, 8, 0), (0, 8, 64)], ids=str)
+def test_gemm(shape, out_dtype, dtype, device):
+    problem, out = Problem(*shape, device, dtype=dtype), nans(*shape[:2], device=device)
+    bias, alpha = randn(shape[1], dtype=out_dtype), torch.tensor(0.5, device=device)
+    assert_close(gemm(*problem.single, out_dtype=out_dtype), problem.product())
+    out = out.to(out_dtype)
+    gemm(*problem.single, alpha=alpha, bias=bias.to(device), out_dtype=out_dtype, out=out)
+    assert_close(out, problem.product() / 2 + bias)
+
+
+@pytest.mark.parametrize("power", [-100, 100])
+def test_bf16_activations_keep_their_whole_range(power, device):
+    problem = Problem(9, 72, 128, device, dtype=torch.bfloat16)
+    problem.operands[0] = problem.operands[0] * 2.0**power
+    alphas = {"alpha1": 2.0**-power, "alpha2": 2.0**-power}
+    assert_close(dual_gemm(*problem.operands, **alphas), problem.expected())
+    assert_close(gemm(*problem.single) * 2.0**-power, problem.product())
+
+
+@pytest.mark.parametrize(
+    "relay",
+    [
+        lambda t: t.repeat(1, 2)[:, :128],
+        lambda t: torch.nn.functional.pad(t, (1, 7))[:, 1:129],
+        lambda t: torch.nn.functional.pad(t, (0, 4))[:, :128],
+        lambda t: t.T.contiguous().T,
+        lambda t: t[:1].expand(9, 128),
+    ],
+    ids=["gaps", "misaligned", "odd_row_stride", "transposed", "broadcast"],
+)
+def test_16_bit_activations_in_any_memory_layout(relay, device):
+    problem = Problem(9, 72, 128, device, dtype=torch.bfloat16)
+    problem.x, problem.operands[0] = relay(problem.x), relay(problem.operands[0])
+    assert_close(dual_gemm(*problem.operands), problem.expected())
+
+
+@FORMATS
+def test_factors_meet_the_sums_before_each_other(dtype, device):
+    problem = Problem(8, 64, 64, device, dtype=dtype)
+    large = {"alpha1": 2.0**36, "alpha2": 2.0**36, "out_dtype": torch.bfloat16}
+    output = dual_gemm(*problem.operands, **large)
+    assert_close(output * 2.0**-72, problem.expected(2.0**36, 2.0**36) * 2.0**-72)
+    problem.operands[0].zero_()
+    assert (dual_gemm(*problem.operands, alpha1=1e30, alpha2=1e30) == 0).all()
+
+
 @pytest.mark.parametrize("case", cases.CASES, ids=cases.name_of)
 def test_case(case, device):
     def kernel(data):
@@ -78,74 +141,6 @@ def test_case(case, device):
         return data[9]
 
     case(kernel, device)
-
-
-def change(name, how):
-    return lambda arguments: {name: how(arguments[name])}
-
-
-def misaligned(t):
-    return cases.relaid(t, offset=1)
-
-
-# By what the error must say: a change to the arguments of a 128 x 136 x 128 problem.
-REFUSALS = {
-    "a must have dtype float4_e2m1fn_x2 or uint8, but has float16": change("a", torch.Tensor.half),
-    "a must have shape (M, K/2), but has (1, 128, 64)": change("a", lambda t: t[None]),
-    "a must have K a multiple of 64, but has K = 96": change("a", lambda t: t[:, :48]),
-    "b1 must have N a multiple of 8, but has N = 132": change("b1", lambda t: t[:132]),
-    "b1 must have shape (N, K/2) = (136, 64), but has (136, 32)": change("b1", lambda t: t[:, :32]),
-    "b2 must have shape (N, K/2) = (136, 64), but has (128, 64)": change("b2", lambda t: t[:128]),
-    "sfa must be blocked": change("sfa", lambda t: t.view(128, 8)),
-    "sfb1 must be blocked": change("sfb1", lambda t: t.view(32, 4, 2, 4, 2, 1)),
-    "sfb1 must have dtype float8_e4m3fn or uint8": change("sfb1", torch.Tensor.float),
-    "sfb2 must have 2048 elements for 136 rows and K = 128, but has 1536": change(
-        "sfb2", lambda t: t[:-512]
-    ),
-    "alpha1 must have dtype float32, but has int32": change("alpha1", torch.Tensor.int),
-    "alpha2 must have one element": change("alpha2", lambda t: t.expand(2)),
-    "out_dtype must be float16 or bfloat16, but is float32": lambda _: {"out_dtype": torch.float32},
-    "out must have out_dtype, bfloat16, but has float16": lambda _: {"out_dtype": torch.bfloat16},
-    "out must have shape (M, N) = (128, 136), but has (127, 136)": change("out", lambda t: t[1:]),
-}
-GPU_REFUSALS = {
-    "a must be a CUDA tensor": change("a", torch.Tensor.cpu),
-    "sfb2 must be a CUDA tensor": change("sfb2", torch.Tensor.cpu),
-    "alpha1 must be a CUDA tensor": change("alpha1", torch.Tensor.cpu),
-    "out must be a CUDA tensor": change("out", torch.Tensor.cpu),
-    "b1 must start at a multiple of 16 bytes": change("b1", misaligned),
-    "sfa must start at a multiple of 16 bytes": change("sfa", misaligned),
-    "out must start at a multiple of 16 bytes": change("out", misaligned),
-    "b2 must have stride 1 along K": change("b2", lambda t: t.T.contiguous().T),
-    "sfa must lie in memory as a contiguous": change("sfa", lambda t: t.view(32, 32).T),
-    "out must lie in memory as a contiguous": change("out", lambda t: t.T.contiguous().T),
-    "out must not share memory with an input, but overlaps a": lambda arguments: {
-        "a": arguments["out"].view(torch.uint8)[:, :64]
-    },
-}
-
-
-def assert_refused(words, spoil, device):
-    names = ("a", "b1", "b2", "sfa", "sfb1", "sfb2")
-    arguments = dict(zip(names, Problem(128, 136, 128, device).operands, strict=True))
-    one = torch.ones((), device=device)
-    arguments |= {"alpha1": one, "alpha2": one, "out": nans(128, 136, device=device)}
-    arguments |= spoil(arguments)
-    with pytest.raises(RuntimeError) as refusal:
-        dual_gemm(**arguments)
-    assert words in str(refusal.value)
-    assert arguments["out"].isnan().all()
-
-
-@pytest.mark.parametrize("words", REFUSALS)
-def test_refusal(words, device):
-    assert_refused(words, REFUSALS[words], device)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("words", GPU_REFUSALS)
-def test_refusal_on_a_gpu(words):
-    assert_refused(words, GPU_REFUSALS[words], "cuda")
 
 
 def test_a_factor_of_another_type_is_refused():
@@ -161,16 +156,44 @@ def test_autocast_changes_nothing(device):
     assert_close(output, problem.expected())
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16], ids=["nvfp4", "bf16"])
 def test_opcheck(dtype, device):
     """On bytes, since opcheck compares its inputs with operators that the small floats lack."""
-    operands = [t.view(torch.uint8) for t in Problem(33, 72, 128, device).operands]
-    arguments = (*operands, torch.tensor(0.5, device=device), None, 1.0, 0.25, dtype)
-    out = torch.zeros(33, 72, dtype=dtype, device=device)
-    library = torch.ops.nvfp4_dual_gemm
-    for operator, extra in ((library.dual_gemm, ()), (library.dual_gemm_out, (out,))):
-        report = torch.library.opcheck(operator.default, (*arguments, *extra))
-        assert set(report.values()) == {"SUCCESS"}
+    operands = Problem(33, 72, 128, device, dtype=dtype).operands
+    a, b1, b2, sfa, sfb1, sfb2 = (
+        t.view(torch.uint8) if t is not None and t.element_size() == 1 else t for t in operands
+    )
+    out, half = torch.zeros(33, 72, dtype=torch.half, device=device), torch.full((), 0.5).to(device)
+    rows = None if dtype else torch.rand(33, device=device)
+    dual = a, b1, b2, sfa, sfb1, sfb2, half, None, 1.0, 0.25
+    calls = {
+        "gated_gemm": (*dual, rows, "gelu_tanh", 3.0, out.dtype),
+        "gemm": (a, b1, sfa, sfb1, half, 2.0, rows, out[0] + 1, out.dtype),
+    }
+    if not dtype:
+        calls["dual_gemm"] = *dual, out.dtype
+    for name, arguments in calls.items():
+        for suffix, extra in (("", ()), ("_out", (out,))):
+            operator = getattr(torch.ops.nvfp4_dual_gemm, name + suffix).default
+            report = torch.library.opcheck(operator, (*arguments, *extra))
+            assert set(report.values()) == {"SUCCESS"}
+
+
+def test_float_factors_may_vary_under_fullgraph(device):
+    problem, x = Problem(8, 64, 64, device), randn(8, 64).to(device)
+
+    def every_factor(value):
+        codes, scales = quantize(x, value)
+        return (
+            dual_gemm(*problem.operands, alpha1=value, alpha2=value),
+            gemm(*problem.single, alpha=value),
+            dequantize(codes, scales, value),
+        )
+
+    compiled = torch.compile(every_factor, fullgraph=True, backend="aot_eager")
+    for i in range(1, 13):
+        for output, expected in zip(compiled(i / 7), every_factor(i / 7), strict=True):
+            assert expected.any() and same_bits(output, expected)
 
 
 def test_compiles_to_one_graph_for_any_m(device):

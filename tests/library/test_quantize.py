@@ -1,40 +1,28 @@
-"""quantize. CPU tensors are held to torchao's bytes, and the kernel to the CPU's."""
+"""quantize and its kin. CPU tensors are held to torchao's bytes, and the kernels to the CPU's."""
 
 import pytest
 import torch
-from library_data import bits, decode, randn, same_bits, unblock
+from library_data import (
+    GLOBAL_SCALES,
+    TIES,
+    as_quantised,
+    bits,
+    decode,
+    hard_rows,
+    randn,
+    random_matrix,
+    same_bits,
+    unblock,
+)
 
-from nvfp4_dual_gemm import quantize
+from nvfp4_dual_gemm import dequantize, quantize, to_blocked
 
-dynamic_scale = torch.ops.nvfp4_dual_gemm._dynamic_scale
-
-GLOBAL_SCALES = [None, 1.0, 0.37, 3.5 / 2688, 1e-6, 517.3]
-TIES = [0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0, 6.0]
+quantize_tokens = torch.ops.nvfp4_dual_gemm.quantize_tokens
 
 
 @pytest.fixture(params=[torch.float16, torch.bfloat16], ids=str)
 def dtype(request):
     return request.param
-
-
-def hard_rows(dtype):
-    """Rows of 208, so 13 groups: neither rows nor groups fill their last block."""
-    every = torch.arange(-(2**15), 2**15).short().view(dtype)
-    every = every[~every.isnan()].float()
-    leaders = every[every >= 0][:, None]
-    generator = torch.Generator().manual_seed(0)
-    scales = torch.arange(1, 127, dtype=torch.uint8).view(torch.float8_e4m3fn).float()[:, None]
-    ties = torch.tensor(TIES + [-tie for tie in TIES])
-    groups = [
-        every[torch.randperm(len(every), generator=generator)],  # Infinities and subnormals too.
-        leaders
-        * torch.rand(len(leaders), 16, generator=generator).index_fill(1, torch.tensor(3), 1),
-        *(scales * ties * global_scale for global_scale in GLOBAL_SCALES[1:]),
-        torch.tensor([0.0, -0.0] * 16),
-        randn(300, 208).float(),
-    ]
-    flat = torch.cat([g.flatten()[: g.numel() // 16 * 16] for g in groups]).to(dtype)
-    return flat[: len(flat) // 208 * 208].view(-1, 208).nan_to_num(0, torch.inf, -torch.inf)
 
 
 def tensor_or_none(value, device="cpu"):
@@ -126,34 +114,64 @@ def test_any_memory_layout(part, device):
     assert_same(quantize(part(x.to(device))), expected)
 
 
-@pytest.mark.parametrize(
-    ("x", "global_scale", "words"),
-    [
-        (torch.ones(2, 16), None, "x must have dtype float16 or bfloat16, but has float32"),
-        (randn(2, 2, 16), None, "x must have shape (rows, K), but has (2, 2, 16)"),
-        (randn(2, 24), None, "x must have K a multiple of 16, but has K = 24"),
-        (randn(2, 16), torch.ones(2), "global_scale must have one element"),
-        (randn(2, 16), torch.ones(1).int(), "global_scale must have dtype float32"),
-    ],
-)
-def test_refusal(x, global_scale, words, device):
-    with pytest.raises(RuntimeError) as refusal:
-        quantize(x.to(device), None if global_scale is None else global_scale.to(device))
-    assert words in str(refusal.value)
+@pytest.mark.parametrize("factor", [None, 0.003])
+def test_tokens_are_rounded_under_their_own_factor_or_the_larger_fixed_one(factor, dtype, device):
+    x = randn(33, 208, dtype=dtype) * 2.0 ** torch.arange(-20, 13)[:, None].to(dtype)
+    fixed = [tensor_or_none(value, device) for value in (factor and factor / 2, factor)]
+    codes, scales, factors = quantize_tokens(x.to(device), *fixed)
+    values = dequantize(codes, scales, dtype=torch.float64) * factors[:, None]
+    torch.testing.assert_close(values.cpu(), as_quantised(x, factor), rtol=1e-7, atol=0)
 
 
-@pytest.mark.parametrize("where", [(0, 0), (299, 207), (130, 17)], ids=str)
-def test_dynamic_scale_comes_from_the_largest_finite_value(where, dtype, device):
-    x = randn(300, 208, dtype=dtype)
-    x[where], x[7, 1], x[7, 2], x[200, 3] = -77, torch.nan, torch.inf, -torch.inf
-    assert same_bits(dynamic_scale(x.to(device)), torch.tensor(77.0) / 2688)
-    assert dynamic_scale(torch.zeros_like(x, device=device)) > 0
+def test_a_tokens_factor_comes_from_its_largest_finite_value(dtype, device):
+    x = randn(3, 208, dtype=dtype)
+    x[0, 207], x[0, 1], x[0, 2], x[1], x[2] = -77, torch.nan, torch.inf, 0, -torch.inf
+    factors = quantize_tokens(x.to(device), None, None)[2]
+    assert factors.tolist() == [torch.tensor(77.0) / 2688, 2**-110, 2**-110]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fixed", [None, 0.0, 1e-42, 0.37, 3e38])
+@pytest.mark.parametrize("k", [16, 208, 4160, 17408, 70000])
+def test_token_kernel_equals_the_cpu(k, fixed, dtype):
+    values = hard_rows(dtype).flatten()
+    values[::1009] = torch.nan
+    x = values[: len(values) // k * k].view(-1, k)[-3000:]
+    for rows in (x, x[:1]):
+        got = quantize_tokens(rows.cuda(), None, tensor_or_none(fixed, "cuda"))
+        assert all(map(same_bits, got, quantize_tokens(rows, None, tensor_or_none(fixed))))
+
+
+def test_the_global_scale_may_be_any_float(dtype, device):
+    x = randn(8, 64, dtype=dtype).to(device)
+    factor = x.abs().max() / (6 * 448)
+    assert_same(quantize(x, factor), quantize(x, factor.item()))
+    assert (dequantize(*quantize(x, factor), factor) - x).norm() < 0.11 * x.float().norm()
+
+
+@pytest.mark.parametrize("shape", [(1, 16), (129, 80), (0, 64)], ids=str)
+def test_dequantize_is_exact(shape, device):
+    codes, scales = random_matrix(*shape, seed=0)
+    operand = codes.to(device).view(torch.float4_e2m1fn_x2), to_blocked(scales.to(device))
+    assert same_bits(dequantize(*operand), decode(codes, scales).float())
+    assert same_bits(dequantize(*operand, 4, dtype=torch.half), decode(codes, scales).half() * 4)
+
+
+def test_dequantize_refuses_by_name():
+    codes, scales = random_matrix(128, 64, seed=0)
+    with pytest.raises(RuntimeError, match="scales must be blocked"):
+        dequantize(codes, scales)
+    with pytest.raises(RuntimeError, match="codes must have dtype"):
+        dequantize(codes.int(), to_blocked(scales))
+    with pytest.raises(RuntimeError, match="dtype must be a float of 16 bits or more"):
+        dequantize(codes, to_blocked(scales), dtype=torch.int32)
 
 
 def test_opcheck(device):
     x, library = randn(33, 80).to(device), torch.ops.nvfp4_dual_gemm
     reports = [
         torch.library.opcheck(library.quantize.default, (x, torch.ones(1, device=device), 0.5)),
+        torch.library.opcheck(library.quantize_tokens.default, (x, None, None)),
         torch.library.opcheck(library._dynamic_scale.default, (x,)),
     ]
     assert {verdict for report in reports for verdict in report.values()} == {"SUCCESS"}
@@ -165,6 +183,6 @@ def test_offsets_beyond_32_bits():
     x[-128:] = tail = randn(128, x.shape[1]).cuda()
     (codes, scales), expected = quantize(x), quantize(tail)
     assert_same((codes[-128:], scales[-len(expected[1]) :]), expected)
-    assert dynamic_scale(x) == dynamic_scale(tail)
     assert_same(expected, quantize(tail.cpu()))
-    assert dynamic_scale(x) > 0
+    whole, expected = quantize_tokens(x, None, None), quantize_tokens(tail.cpu(), None, None)
+    assert all(same_bits(t[-len(end) :], end) for t, end in zip(whole, expected, strict=True))

@@ -1,4 +1,4 @@
-"""Column-parallel NVFP4SwiGLU, in two gloo processes on loopback."""
+"""Shards of each layer, in two gloo processes on loopback."""
 
 import os
 import sys
@@ -7,13 +7,38 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from library_data import randn
+from library_data import Experts, randn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
 
-from nvfp4_dual_gemm import NVFP4SwiGLU
+from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU
 
 WIDTH = 464  # Rank 1 starts inside a block of 128 scale rows, so its scales must be laid out anew.
+
+
+def check_linear(mesh, rank):
+    linear, x = torch.nn.Linear(384, 2 * WIDTH), randn(3, 11, 384, dtype=torch.float16)
+    for options in ({"quantize_input": False}, {"input_scale": 0.002}):
+        whole = NVFP4Linear.from_linear(linear, **options)
+        columns, rows = whole.shard(mesh), whole.shard(mesh, "rows")
+        compiled = torch.compile(rows, fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(columns(x), whole(x).chunk(2, -1)[rank])
+        for layer in (rows, compiled):
+            torch.testing.assert_close(layer(x.chunk(2, -1)[rank]), whole(x), rtol=0, atol=3e-3)
+    with pytest.raises(ValueError, match="must get a multiple of 64 rows, but K = 192"):
+        NVFP4Linear(192, 8).shard(mesh, "rows")
+    with pytest.raises(ValueError, match="the module must be whole"):
+        rows.shard(mesh)
+
+
+def check_experts(mesh):
+    experts = Experts(count=6)
+    shard, (x, ids, weights) = experts.module().shard(mesh), experts.inputs(20, 3)
+    ids[0] = torch.tensor([-1, 6, 2])
+    assert shard.gate_proj.weight.untyped_storage().nbytes() == 3 * 64 * 96
+    experts.assert_right(shard(x, ids, weights), x, ids, weights)
+    with pytest.raises(ValueError, match="must get the same number of experts, but E = 5"):
+        Experts().module().shard(mesh)
 
 
 def run_rank(rank, store):
@@ -42,6 +67,8 @@ def run_rank(rank, store):
         NVFP4SwiGLU.from_linears(narrow, narrow).shard(mesh)
     with pytest.raises(ValueError, match="mesh must be 1-D"):
         whole.shard(init_device_mesh("cpu", (1, 2)))
+    check_linear(mesh, rank)
+    check_experts(mesh)
     dist.destroy_process_group()
 
 
