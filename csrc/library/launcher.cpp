@@ -17,6 +17,7 @@
 #include "core/launch.h"
 #include "core/torch_view.h"
 #include "library/arguments.h"
+#include "library/expert_arguments.h"
 
 namespace nvfp4 {
 namespace {
@@ -145,6 +146,37 @@ auto gemm(const Tensor& given, const Tensor& b, const OptionalTensor& sfa, const
   if constexpr (sizeof...(Out) == 0) return c;
 }
 
+Tensor experts(const Tensor& given, const Tensor& given_ids, const Tensor& given_weights,
+               const Tensor& gate, const Tensor& gate_scales, const Tensor& gate_factors,
+               const Tensor& up, const Tensor& up_scales, const Tensor& up_factors,
+               const Tensor& down, const Tensor& down_scales, const Tensor& down_factors,
+               int64_t first_expert, std::string_view activation, std::optional<double> limit) {
+  static Export<decltype(nvfp4_experts_workspace)> measure("experts", "nvfp4_experts_workspace");
+  static Export<decltype(nvfp4_plan_experts)> planner("experts", "nvfp4_plan_experts");
+  const Tensor x = readable(given), ids = given_ids.contiguous();
+  const Tensor weights = given_weights.contiguous();
+  ExpertLayer layer =
+      checks::checked_experts({view_of(x),
+                               view_of(ids),
+                               view_of(weights),
+                               {view_of(gate), view_of(gate_scales), view_of(gate_factors)},
+                               {view_of(up), view_of(up_scales), view_of(up_factors)},
+                               {view_of(down), view_of(down_scales), view_of(down_factors)},
+                               first_expert,
+                               activation,
+                               limit});
+
+  const c10::cuda::CUDAGuard guard(x.device());
+  Tensor out = empty(x.sizes(), x.scalar_type(), x.device());
+  if (std::min({layer.tokens, layer.top, layer.experts, layer.k, layer.n}) == 0) return out.zero_();
+  layer.out = out.data_ptr();
+  const Tensor workspace = empty(measure.for_activations(x)(layer), at::kByte, x.device());
+  ExpertPlans plans;
+  planner.for_activations(x)(layer, workspace.data_ptr(), "", plans);
+  for (Plan& plan : plans) launch(plan, x.device());
+  return out;
+}
+
 std::pair<Tensor, Tensor> empty_codes_and_scales(const Activations& x, at::Device device) {
   return {empty({x.rows, x.k / 2}, at::kByte, device),
           empty(blocked_scale_bytes(x.rows, x.k), at::kFloat8_e4m3fn, device)};
@@ -190,6 +222,7 @@ TORCH_LIBRARY_IMPL(nvfp4_dual_gemm, CUDA, library) {
   library.impl("gated_gemm_out", &gated_gemm<Tensor>);
   library.impl("gemm", &gemm<>);
   library.impl("gemm_out", &gemm<Tensor>);
+  library.impl("experts", &experts);
   library.impl("quantize", &quantize);
   library.impl("quantize_tokens", &quantize_tokens);
 }
