@@ -147,7 +147,7 @@ class PackedWeight(nn.Module):
         self.blocked_scales.copy_(block(projection.scales.view(torch.uint8)))
         self.weight_scale_2.copy_(projection.factor)
         if self.bias is not None and projection.bias is not None:
-            self.bias.copy_(projection.bias)
+            self.bias.copy_(projection.bias.detach())
         input_scale = self.input_scale.zero_() if fixed is None else self.input_scale.copy_(fixed)
         self.register_buffer("input_scale", input_scale, persistent=fixed is not None)
 
@@ -235,7 +235,7 @@ class PackedGroup(nn.Module):
         if not tensors:
             return
         try:
-            renamed = {}
+            renamed: dict[str, Tensor] = {}
             projections = self.parse(tensors, prefix)
             for name, projection in zip(self.PROJECTIONS, projections, strict=True):
                 getattr(self, name).require_fit(projection, prefix)

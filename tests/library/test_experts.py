@@ -95,8 +95,9 @@ def fused():
 def compressed():
     tensors = {k: 1 / t[None] if k.endswith("_2") else t for k, t in EXPERTS.apart(PREFIX).items()}
     tensors = {k + "_packed" * k.endswith("weight"): t for k, t in tensors.items()}
-    inputs = {k.replace("weight_scale_2", "input_global_scale"): t for k, t in tensors.items()}
-    return inputs | renamed(tensors, ("scale_2", "global_scale"))
+    stems = (key.removesuffix("weight_scale_2") for key in tensors if key.endswith("_2"))
+    uncalibrated = {stem + "input_global_scale": torch.full((1,), torch.inf) for stem in stems}
+    return uncalibrated | renamed(tensors, ("scale_2", "global_scale"))
 
 
 LAYOUTS = {

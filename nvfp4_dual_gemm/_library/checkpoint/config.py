@@ -91,9 +91,10 @@ def require_scheme(source: str, scheme: Json, *stems: str) -> None:
             # The others, such as a rotation of the input, are not folded into the weights.
             require("each transform at", step.get("location"), "weight_input", "weight_output")
     elif scheme.get("quant_algo") == "MIXED_PRECISION":
-        for name, layer in _section(scheme, "quantized_layers").items():
+        layers = _section(scheme, "quantized_layers")
+        for name in layers:
             if any(f"{name}.".startswith(stem) or stem.startswith(f"{name}.") for stem in stems):
-                require_scheme(f"{name} in {source}", layer)
+                require_scheme(f"{name} in {source}", _section(layers, name))
     else:
         require("quant_algo", scheme.get("quant_algo"), *_ALGORITHMS)
         require("group_size", scheme.get("group_size"), GROUP)
@@ -144,7 +145,7 @@ class Config:
                 )
         if model.get("model_type") == "gpt_oss":
             raise ValueError("config.json has model_type gpt_oss, whose gate is not supported")
-        key = next((key for key in _ACTIVATION_KEYS if model.get(key)), None)
+        key = next((key for key in _ACTIVATION_KEYS if model.get(key)), "")
         name = str(model[key]).lower() if key else "silu"
         if name not in ACTIVATIONS:
             raise ValueError(

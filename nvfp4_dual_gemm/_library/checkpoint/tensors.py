@@ -8,7 +8,7 @@ here is empty or ends in a dot.
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -125,7 +125,10 @@ def to_modelopt(projection: Projection, prefix: str) -> dict[str, Tensor]:
 
 
 def _parse_mlp(tensors: Tensors, prefix: str, *, stacked: bool) -> list[Projection]:
-    """Takes tensors that all lie under `prefix`. Experts have no use for input factors."""
+    """Takes tensors that all lie under `prefix`."""
+    # Experts have no use for input factors, and one that calibration never reached has a zero.
+    unused = f".{_MODELOPT.input_factor}", f".{_COMPRESSED.input_factor}"
+    tensors = {key: tensor for key, tensor in tensors.items() if not key.endswith(unused)}
     gate, up = parse_gate_up(tensors, prefix, stacked=stacked)
     (stem,) = _stems_present(tensors, prefix, _DOWN_NAMES)
     _refuse_bias(tensors, stem)
@@ -135,7 +138,7 @@ def _parse_mlp(tensors: Tensors, prefix: str, *, stacked: bool) -> list[Projecti
     for key in tensors:
         if not key.startswith((*gate_up_stems(prefix), stem)):
             raise ValueError(f"{key} is no part of an expert, and cannot be ignored")
-    return [replace(projection, input_factor=None) for projection in (gate, up, down)]
+    return [gate, up, down]
 
 
 def _stems_present(
@@ -184,7 +187,7 @@ def _projections(
     stack = codes.shape[:-2]
     factors = _factors(tensors, stem, layout.weight_factor, layout, stack, parts)
     input_factors: Sequence[Tensor | None] = [None] * parts
-    if stem + layout.input_factor in tensors and not stacked:
+    if stem + layout.input_factor in tensors:
         input_factors = _factors(tensors, stem, layout.input_factor, layout, stack, parts)
     bias = tensors.get(stem + "bias")
     if bias is not None:
