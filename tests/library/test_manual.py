@@ -1,13 +1,23 @@
-"""The self-contained examples in docs/library.md."""
+"""The self-contained examples in the library's pages."""
 
 import re
 
+import pytest
+import torch
 
-def test_examples_run(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs" / "library.md").read_text()
+SHAPES = {
+    "library.md": {"y": (4, 10, 576), "z": (10, 256)},
+    "operators.md": {"c": (8, 512), "d": (8, 512)},
+}
+
+
+@pytest.mark.parametrize("page", SHAPES)
+def test_examples_run(page, pytestconfig):
+    manual = (pytestconfig.rootpath / "docs" / page).read_text()
     names = {}
     for example in re.findall(r"```python\n(import torch\n.*?)```", manual, re.DOTALL):
         exec(example, names)
-    assert names["y"].shape == (4, 10, 1536) and names["y"].isfinite().all()
-    assert names["c"].shape == (8, 512) and names["c"].isfinite().all()
-    assert names["y"].any() and names["c"].any()
+    for name, shape in SHAPES[page].items():
+        assert names[name].shape == shape and names[name].isfinite().all() and names[name].any()
+    if "exact" in names:
+        torch.testing.assert_close(names["d"].float(), names["exact"], rtol=1e-3, atol=1e-3)
