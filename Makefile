@@ -17,8 +17,8 @@ run: $(call needs,run)
 	  $(CLI) check && $(CLI) bench; \
 	else \
 	  echo 'No supported GPU is visible: emulating the Blackwell kernel on the CPU.'; \
-	  $(CLI) check --emulate $(addprefix --shape ,$(EMULATED_SHAPES)) && \
-	  $(CLI) cost --shape 256x3072x4096; \
+	  $(CLI) check --emulate submission.py $(addprefix --shape ,$(EMULATED_SHAPES)) && \
+	  $(CLI) cost submission.py --shape 256x3072x4096; \
 	fi
 
 # One thread for each worker, or torch's idle threads spin against the other workers.

@@ -1,12 +1,14 @@
 """The command line. Each command is the `run` of the module named after it, imported on demand."""
 
 import argparse
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
 from nvfp4_dual_gemm._bench.shapes import Shape
+from nvfp4_dual_gemm._commands import child
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -14,23 +16,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = vars(parser.parse_args(arguments))
     command = options.pop("command")
-    if command == "check":
-        if options["emulate"] and options["file"]:
-            parser.error("--emulate runs CUDA source, not a Python file: use --source FILE.cu")
-        if not options["emulate"] and (options["source"] or options["lenient"]):
-            parser.error("--source and --lenient need --emulate")
+    if options.get("file") and options.get("source"):
+        parser.error("FILE and --source each name a kernel: give one")
+    if command == "check" and not options["emulate"] and (options["source"] or options["lenient"]):
+        parser.error("--source and --lenient need --emulate")
     if command == "bench" and options["shapes"] and options["suite"] not in ("ranked", "models"):
         parser.error(f"--suite {options['suite']} takes no --shape")
     if command == "bench" and options["file"] and options["suite"] in ("mlp", "experts"):
         parser.error(f"--suite {options['suite']} times the library, and takes no FILE")
+    run = functools.partial(_status, lambda: _run(command, options))
+    if file := options.get("file"):
+        given = sys.argv[1:] if arguments is None else arguments
+        return _status(lambda: child.isolated(file, given, run))
+    return run()
+
+
+def _run(command: str, options: dict[str, object]) -> int:
+    return 0 if import_module(f"{__name__}.{command}").run(**options) else 1
+
+
+def _status(action: Callable[[], int]) -> int:
     try:
-        succeeded = import_module(f"{__name__}.{command}").run(**options)
+        return action()
     except (RuntimeError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0 if succeeded else 1
 
 
 def _existing_file(text: str) -> Path:
@@ -75,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         "whole MLPs or expert layers, or a cold build",
     )
     cost.add_argument("--shape", required=True, type=Shape.parse_one_batch, metavar="MxNxK")
-    for each in (check, bench):
+    for each in (check, bench, cost):
         each.add_argument(
             "file",
             nargs="?",
@@ -83,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="FILE",
             help="a Python file that defines custom_kernel (default: our submission.py)",
         )
-    check.add_argument("--emulate", action="store_true", help="run the Blackwell PTX on the CPU")
+    check.add_argument("--emulate", action="store_true", help="run on an emulated B200")
     for each in (check, cost):
         each.add_argument(
             "--source",

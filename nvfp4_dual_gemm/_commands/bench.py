@@ -1,18 +1,16 @@
 """`bench`: checks a kernel, then times it beside its peers and the hardware floor."""
 
-import contextlib
 import json
-import os
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from nvfp4_dual_gemm._bench import cold_build, operation, report, timing
 from nvfp4_dual_gemm._bench.shapes import Shape
+from nvfp4_dual_gemm._commands.child import stdout_to_stderr
 
 
 def run(suite: str, shapes: Sequence[Shape] | None, file: Path | None, as_json: bool) -> bool:
-    with _stdout_to_stderr():
+    with stdout_to_stderr():
         result = {"suite": suite} | _measure(suite, shapes, file)
     as_text = cold_build.as_text if suite == "build" else report.as_table
     print(json.dumps(result, indent=2) if as_json else as_text(result))
@@ -28,17 +26,3 @@ def _measure(suite: str, shapes: Sequence[Shape] | None, file: Path | None) -> r
 
         return serving.mlp() if suite == "mlp" else serving.experts()
     return operation.models(shapes, file) if suite == "models" else operation.ranked(shapes, file)
-
-
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Keeps progress, and whatever a kernel's compiler prints, out of the report."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)

@@ -10,9 +10,14 @@ from pathlib import Path
 
 import torch
 
-from nvfp4_dual_gemm._bench.kernels import Data, Kernel, load_kernel
+from nvfp4_dual_gemm._bench.kernels import Kernel, load_kernel
 from nvfp4_dual_gemm._bench.shapes import RANKED, SEED, TESTED, Shape
+from nvfp4_dual_gemm._commands.memory import require_room
 from nvfp4_dual_gemm._paths import reference
+from nvfp4_dual_gemm.emulator import custom_kernel
+from nvfp4_dual_gemm.emulator.submitted import process
+
+_EMULATOR = "the Blackwell emulator"
 
 
 def run(
@@ -23,13 +28,21 @@ def run(
     lenient: bool,
 ) -> bool:
     shapes = shapes or TESTED + RANKED
-    if emulate:
-        kernel: Kernel = functools.partial(_emulate, source=source, strict=not lenient)
-        place = "the Blackwell emulator"
-    else:
-        kernel = load_kernel(file)
-        place = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
+    on_gpu = not emulate and torch.cuda.is_available()
+    for shape in shapes:
+        require_room(shape, checked=True, on_gpu=on_gpu)
+    if not emulate:
+        place = torch.cuda.get_device_name() if on_gpu else "the CPU"
+        return _check_all(load_kernel(file), shapes, place)
+    if file is None:
+        kernel = functools.partial(custom_kernel, source=source, strict=not lenient)
+        return _check_all(kernel, shapes, _EMULATOR)
+    print(f"loading {file.name}; a first build takes a minute or two", file=sys.stderr)
+    with process.loaded(file, load_kernel, strict=not lenient) as submission:
+        return _check_all(lambda data: submission.run(data)[0], shapes, _EMULATOR)
 
+
+def _check_all(kernel: Kernel, shapes: Sequence[Shape], place: str) -> bool:
     passed = 0
     warned: set[str] = set()
     for number, shape in enumerate(shapes, 1):
@@ -38,14 +51,14 @@ def run(
         right = False
         try:
             with warnings.catch_warnings(record=True) as caught:  # Held until the line is whole.
-                right, message = _check(kernel, shape)
+                right, message = _check(kernel, shape, emulated=place == _EMULATOR)
         finally:
             seconds = time.perf_counter() - start
             print(f"{'ok' if right else 'FAILED':<7}{seconds:6.1f} s", flush=True)
-        for text in (str(warning.message) for warning in caught):
-            if (headline := text.partition("\n")[0]) not in warned:
-                warned.add(headline)
-                print(f"warning: {text}", file=sys.stderr)
+            for text in (str(warning.message) for warning in caught):
+                if (headline := text.partition("\n")[0]) not in warned:
+                    warned.add(headline)
+                    print(f"warning: {text}", file=sys.stderr)
         if not right:
             print(textwrap.indent(message, " " * 8))
         passed += right
@@ -53,17 +66,12 @@ def run(
     return passed == len(shapes)
 
 
-def _check(kernel: Kernel, shape: Shape) -> tuple[bool, str]:
+def _check(kernel: Kernel, shape: Shape, emulated: bool) -> tuple[bool, str]:
     data = reference().generate_input(*shape, SEED)
+    if emulated:
+        data = tuple(tensor.cpu() for tensor in data)
     expected = reference().ref_kernel(data)  # First, in case the kernel alters its inputs.
     output = kernel(data)
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return reference().compare(output, expected)
-
-
-def _emulate(data: Data, source: Path | None, strict: bool) -> torch.Tensor:
-    from nvfp4_dual_gemm.emulator import custom_kernel
-
-    on_cpu = tuple(tensor.cpu() for tensor in data)
-    return custom_kernel(on_cpu, source=source, strict=strict).to(data[0].device)

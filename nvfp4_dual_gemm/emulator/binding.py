@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from nvfp4_dual_gemm.emulator import ninja
+from nvfp4_dual_gemm.emulator import cache, ninja
 
 Value = torch.Tensor | int | float | str | None
 
@@ -98,12 +98,9 @@ def _argument(name: str, value: Value) -> _Argument:
 class Device:
     """A loaded library. Each is a GPU of its own, which serves whoever holds its `lock`."""
 
-    def __init__(self, image: bytes, folder: Path) -> None:
+    def __init__(self, library: Path) -> None:
         self.lock = threading.Lock()
-        # From a copy: the loader knows a library by its name, and a rebuild would keep that.
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=".so") as copy:
-            Path(copy.name).write_bytes(image)
-            self._library = ctypes.CDLL(copy.name)
+        self._library = ctypes.CDLL(str(library))
 
     def begin(
         self,
@@ -125,6 +122,9 @@ class Device:
     def call(self, arguments: Mapping[str, Value]) -> None:
         self._library.emulator_call(self._library.emulator_entry, pack(arguments))
 
+    def attach_to_torch(self) -> None:
+        self._library.emulator_attach_to_torch()
+
     def report(self) -> dict[str, Any]:
         """All that has happened since `begin`."""
         report: dict[str, Any] = json.loads(self.ask("emulator_report"))
@@ -143,6 +143,9 @@ _DEVICES: dict[str, Device] = {}
 
 def device(library: Path) -> Device:
     image = library.read_bytes()
-    if (key := ninja.digest(image)) not in _DEVICES:
-        _DEVICES[key] = Device(image, library.parent)
+    if (key := cache.digest(image)) not in _DEVICES:
+        # From a copy: the loader knows a library by its name, and a rebuild would keep that.
+        with tempfile.NamedTemporaryFile(dir=library.parent) as copy:
+            Path(copy.name).write_bytes(image)
+            _DEVICES[key] = Device(Path(copy.name))
     return _DEVICES[key]

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nvfp4_dual_gemm import _jit, _paths
-from nvfp4_dual_gemm.emulator import ninja
+from nvfp4_dual_gemm.emulator import cache, ninja
 from nvfp4_dual_gemm.emulator.ninja import Step
 from nvfp4_dual_gemm.emulator.source import Source, include_flag
 
 _HERE = Path(__file__).resolve().parent
-_CORE = _HERE / "core"
+CORE = _HERE / "core"
 INCLUDE = _HERE / "include"
 
 HOST_FLAGS = ("-fPIC", "-fvisibility=hidden")
@@ -20,11 +20,9 @@ _CORE_FLAGS = ("-std=c++17", *HOST_FLAGS, "-ffp-contract=off")
 # Most of the run time goes to these files, and most of the compile time to the others.
 _HOT = ("isa/mma_math.cpp", "isa/numbers.cpp", "isa/warp_mma_math.cpp", "machine/view.cpp")
 _HOT_FLAGS = ("-O3", "-fno-trapping-math", "-fno-math-errno")
+WRAP_FLAGS = ("-Wl,--wrap=abort,--wrap=exit,--wrap=__assert_fail",)  # See core/host/session.cpp.
 # The source's CUDA calls bind to the core's stand-ins, whatever libcudart torch has loaded.
-_LINK_FLAGS = (
-    *("-shared", "-pthread", "-Wl,-Bsymbolic,-z,defs"),
-    "-Wl,--wrap=abort,--wrap=exit,--wrap=__assert_fail",
-)
+_LINK_FLAGS = ("-shared", "-pthread", "-Wl,-Bsymbolic,-z,defs", *WRAP_FLAGS)
 
 
 def library(source: Source) -> Path:
@@ -42,7 +40,7 @@ def library(source: Source) -> Path:
         ),
     ]
     # ninja would miss that the source was replaced by an older file.
-    identity = {"identity": f"{ninja.digest(file.read_bytes())} {toolkit()[1]}"}
+    identity = {"identity": f"{cache.digest(file.read_bytes())} {toolkit()[1]}"}
     return ninja.build("source", steps, identity) / "kernel.so"
 
 
@@ -51,7 +49,7 @@ def ptx(source: Source) -> str:
     return found[0].decode() if found else ""
 
 
-def link_step(objects: Sequence[str], flags: Sequence[str], purpose: str) -> Step:
+def link_step(objects: Sequence[str], flags: Sequence[object], purpose: str) -> Step:
     """Makes kernel.so of `objects` and the core."""
     inputs = [*objects, *_core(_jit.cache_root())]
     command = [compiler(), *inputs, *_LINK_FLAGS, *flags, "-o", "kernel.so"]
@@ -76,14 +74,14 @@ def cuda_include() -> Path:
 
 
 @functools.cache
-def _core(cache: Path) -> list[str]:
+def _core(cache_root: Path) -> list[str]:
     """Compiles the core in a few large units, since most of a small one's time goes to headers."""
     units: dict[str, str] = {}
-    for path in sorted(_CORE.rglob("*.cpp")):
-        file = str(path.relative_to(_CORE))
+    for path in sorted(CORE.rglob("*.cpp")):
+        file = str(path.relative_to(CORE))
         unit = "hot" if file in _HOT else "isa" if file.startswith("isa/") else "rest"
         units[unit] = units.get(unit, "") + f'#include "{file}"\n'
-    common = [compiler(), *_CORE_FLAGS, *(f"-I{each}" for each in (_CORE, INCLUDE, cuda_include()))]
+    common = [compiler(), *_CORE_FLAGS, *(f"-I{each}" for each in (CORE, INCLUDE, cuda_include()))]
     hot = [*_HOT_FLAGS, *_vector_flags()]
     steps = [
         Step(
@@ -98,7 +96,7 @@ def _core(cache: Path) -> list[str]:
 
 
 @functools.cache
-def _adapter(cache: Path) -> str:
+def _adapter(cache_root: Path) -> str:
     """entries/theirs.cpp as an archive, which the linker opens only if it lacks emulator_entry."""
     includes = [f"-I{each}" for each in (INCLUDE, _paths.CSRC, cuda_include())]
     command = [compiler(), *_CORE_FLAGS, *includes, "-c", _HERE / "entries/theirs.cpp"]

@@ -113,11 +113,11 @@ def test_scaled_mm_accepts_the_layout_that_it_is_given():
     assert [product.shape for product in call()] == [(130, 256)] * 2
 
 
-def test_a_cold_build_starts_from_an_empty_cache_and_must_succeed(tmp_path, capsys):
+def test_a_cold_build_starts_from_an_empty_cache_and_must_succeed(tmp_path, capfd):
     file = tmp_path / "theirs.py"
     file.write_text("import os; assert not os.listdir(os.environ['TORCH_EXTENSIONS_DIR'])")
     assert main(["bench", "--suite", "build", "--json", str(file)]) == 0
-    assert json.loads(capsys.readouterr().out)["bytes"] == len(file.read_text())
+    assert json.loads(capfd.readouterr().out)["bytes"] == len(file.read_text())
     file.write_text("raise SystemExit(3)")
     assert main(["bench", "--suite", "build", str(file)]) == 1
-    assert "theirs.py failed to build" in capsys.readouterr().err
+    assert "theirs.py failed to build" in capfd.readouterr().err

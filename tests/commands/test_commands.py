@@ -1,7 +1,6 @@
 """The commands, as far as they go without a GPU."""
 
 import json
-import sys
 
 import pytest
 
@@ -17,15 +16,13 @@ def custom_kernel(data: input_t) -> output_t:
 
 
 @pytest.fixture
-def check_file(tmp_path, monkeypatch, capsys):
+def check_file(tmp_path, capfd):
     """Runs `check` on a submission with this text; returns the status and all that it printed."""
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setitem(sys.modules, "submission", None)
 
     def check_file(text):
         (tmp_path / "theirs.py").write_text(text)
         shapes = ["--shape", "33x72x128x2", "--shape", "8x8x64"]
-        return main(["check", *shapes, str(tmp_path / "theirs.py")]), "".join(capsys.readouterr())
+        return main(["check", *shapes, str(tmp_path / "theirs.py")]), "".join(capfd.readouterr())
 
     return check_file
 
@@ -93,7 +90,6 @@ def test_cost_prints_the_counts(capsys):
         ("check --shape 8x8x100", "K must be a multiple of 16, but is 100"),
         ("check absent.py", "there is no file absent.py"),
         ("check --lenient", "need --emulate"),
-        (f"check --emulate {__file__}", "use --source"),
         ("bench --shape 0x8x64", "no size of 0"),
         ("bench --suite=build --shape=8x8x64", "takes no --shape"),
         ("tune --shape 8x8x64x2", "must have L = 1"),

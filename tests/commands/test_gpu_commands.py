@@ -36,10 +36,10 @@ def test_bench_outlives_a_wrong_peer(monkeypatch, capsys):
     assert set(row["timings"]) >= {"submission", "dense", "read"}
 
 
-def test_bench_times_no_kernel_that_writes_nothing(tmp_path, capsys):
+def test_bench_times_no_kernel_that_writes_nothing(tmp_path, capfd):
     (tmp_path / "idle.py").write_text("def custom_kernel(data): return data[9]")
     assert main(["bench", "--shape", "256x512x256", str(tmp_path / "idle.py")]) == 1
-    output = capsys.readouterr()
+    output = capfd.readouterr()
     assert "wrong result on 256x512x256" in output.err and not output.out
 
 

@@ -129,7 +129,7 @@ def test_same_bytes_as_this_gpu(name):
     torch.testing.assert_close(PROBES[name](emulate), PROBES[name](run_on_gpu), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", json.loads(DIGESTS.read_text()))
+@pytest.mark.parametrize("name", PROBES)
 def test_same_bytes_as_a_gpu_gave(name):
     seeds = [None] if name in scalar_probe.FORMS else [None, 1]
     for seed in seeds:

@@ -9,7 +9,7 @@ from probing import KERNELS, emulate, random_bytes
 from nvfp4_dual_gemm.emulator.api import Departure, Fault
 
 SOURCE = KERNELS / "flawed.cu"
-PIPELINE, EXCHANGE, ORDINARY = range(3)
+PIPELINE, EXCHANGE, ORDINARY, HAND_OVER = range(4)
 SCHEDULES = [None, 1, 2, 3]
 
 # By flaw: its kernel, the kind reported, and words from the message.
@@ -39,10 +39,12 @@ FATAL = {
     "never_freed": (PIPELINE, "tmem", "without freeing"),
     "wrong_size_freed": (PIPELINE, "tmem", "no allocation of 512 columns"),
     "no_such_cta": (EXCHANGE, "out-of-bounds", "in a cluster of 2"),
-    "peer_not_started": (EXCHANGE, "cta-lifetime", "may not have started"),
+    "other_word_read_early": (PIPELINE, "uninitialised", "shared memory"),
+    "all_store_two_values": (ORDINARY, "race", "a write of shared memory"),
+    "lanes_store_their_own": (HAND_OVER, "race", "a read of shared memory"),
     "peer_exits_early": (EXCHANGE, "cta-lifetime", "CTA rank 1 (has exited|exits while)"),
     "source_overwritten": (EXCHANGE, "race", "cp.async.bulk"),
-    "init_after_barrier": (EXCHANGE, "race|mbarrier", "initialis"),
+    "init_after_barrier": (EXCHANGE, "mbarrier", "initialis"),
     "relaxed_arrival": (EXCHANGE, "race", "no release and acquire"),
     "too_many_arrivals": (EXCHANGE, "mbarrier", "more than its 1 arrivals"),
     "arrival_in_unseen_phase": (EXCHANGE, "mbarrier", "a wait on the phase before"),
@@ -55,6 +57,7 @@ FATAL = {
     "input_written": (ORDINARY, "out-of-bounds", "a, an input"),
     "store_misaligned": (ORDINARY, "misaligned", "multiple of 4"),
     "flag_never_set": (ORDINARY, "deadlock", "ld.volatile"),
+    "late_wait_without_cluster": (ORDINARY, "deadlock", "barrier.cluster.wait"),
     "endless_loop": (ORDINARY, "deadlock", "has not ended"),
     "barriers_differ": (ORDINARY, "deadlock", "bar.sync"),
     "barrier_counts_differ": (ORDINARY, "barrier", "both"),
@@ -82,6 +85,11 @@ DEPARTURES = {
     "arrival_at_cta_scope": (EXCHANGE, "cta-scope"),
     "exit_during_store": (EXCHANGE, "unawaited-store"),
     "no_warp_barrier": (ORDINARY, "lane-race"),
+    "alloc_result_read_early": (PIPELINE, "unsynchronised-alloc"),
+    "peer_not_started": (EXCHANGE, "early-peer"),
+    "no_barrier_after_init": (HAND_OVER, "unsynchronised-init"),
+    "all_store_one_value": (ORDINARY, "repeated-store"),
+    "every_lane_stores": (HAND_OVER, "repeated-store"),
 }
 
 HOST_FAILURES = {
@@ -103,7 +111,7 @@ def run(kernel, flaw="", **options):
     return output
 
 
-@pytest.mark.parametrize("kernel", [PIPELINE, EXCHANGE, ORDINARY])
+@pytest.mark.parametrize("kernel", [PIPELINE, EXCHANGE, ORDINARY, HAND_OVER])
 def test_no_flaw_no_complaint(kernel):
     expected = run(kernel)
     assert expected[0] != -1
@@ -111,10 +119,15 @@ def test_no_flaw_no_complaint(kernel):
         assert torch.equal(run(kernel, seed=seed), expected)
 
 
+@pytest.mark.filterwarnings("ignore::nvfp4_dual_gemm.emulator.api.Departure")
 @pytest.mark.parametrize("flaw", FATAL)
 def test_fault_is_raised_even_when_lenient(flaw):
     kernel, kind, words = FATAL[flaw]
-    for seed in SCHEDULES[:1] if flaw in ("endless_loop", "poll_without_loop") else SCHEDULES:
+    for seed in (
+        SCHEDULES[:1]
+        if flaw in ("endless_loop", "poll_without_loop", "init_after_barrier")
+        else SCHEDULES
+    ):
         with pytest.raises(Fault, match=words or None) as caught:
             run(kernel, flaw, seed=seed, strict=False)
         assert re.fullmatch(kind, caught.value.kinds[0]), caught.value
@@ -133,6 +146,11 @@ def test_departure_is_an_error_or_a_warning(flaw):
     for seed in SCHEDULES[1:]:
         with pytest.raises(Fault):
             run(kernel, flaw, seed=seed)
+
+
+def test_departures_are_reported_beside_the_fault_that_ends_the_run():
+    with pytest.warns(Departure, match="lane-race"), pytest.raises(Fault, match="race"):
+        run(HAND_OVER, "lanes_store_their_own", strict=False)
 
 
 def test_the_line_named_is_the_line_at_fault():

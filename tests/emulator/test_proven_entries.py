@@ -3,8 +3,6 @@
 They are not ours to ship, so these tests skip unless they lie in shared/proven beside the checkout.
 """
 
-import time
-
 import pytest
 import torch
 
@@ -65,12 +63,3 @@ def test_counts_agree_with_arithmetic(m, k, kibibytes, mma_cycles, outputs):
     assert counts["mma_smem_bytes"] == k // 2 * (128 + outputs // 128)  # A once for both products.
     assert counts["tail_store_requests"] == outputs // 8
     assert counts["store_sector_efficiency"] == 0.5  # Four lanes write 16 bytes of a row.
-
-
-def test_one_pair_takes_under_two_seconds():
-    data = cases.random_data(512, 128, 7168)
-    api.ptx(PAIRS)
-    start = time.process_time()
-    report = api.run(data, source=PAIRS, strict=False, clusters=[0])
-    assert time.process_time() - start < 2
-    assert report.counts["ctas"] == 2

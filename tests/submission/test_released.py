@@ -32,6 +32,8 @@ SIGNATURES = {
     "seed=None, csrc=None, alpha1=None, alpha2=None, sms=148, clusters=None",
     "nvfp4_dual_gemm.emulator.api:cost": "m, n, k, source=None, config=None",
     "nvfp4_dual_gemm.emulator.api:config_names": "",
+    "nvfp4_dual_gemm.emulator.api:ptx": "source=None, csrc=None",
+    "nvfp4_dual_gemm.emulator.api:unsupported": "source=None, csrc=None",
 }
 COMMAND_LINES = [
     "check",
@@ -92,6 +94,7 @@ def test_command_line(monkeypatch, line):
     words = [__file__ if word == "FILE" else word for word in line.split()]
     run = pkgutil.resolve_name(target := f"nvfp4_dual_gemm._commands.{words[0]}.run")
     monkeypatch.setattr(target, lambda **options: calls.append(options) or True)
+    monkeypatch.setattr("nvfp4_dual_gemm._commands.child.isolated", lambda file, words, run: run())
     assert main(words) == 0
     (options,) = calls
     inspect.signature(run).bind(**options)

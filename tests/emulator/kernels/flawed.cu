@@ -25,6 +25,9 @@ __global__ void pipeline(u32 flaw, const u8* input, u32* output) {
     if (HAS(store_over_mbarrier)) barriers[0] = 0;
     if (HAS(no_proxy_fence)) stage[0] = 0;
   }
+  if (HAS(alloc_result_read_early) && warp == 0)
+    output[0] = *static_cast<volatile u32*>(&allocated);
+  if (HAS(other_word_read_early) && warp == 0) output[0] = *reinterpret_cast<volatile u32*>(stage);
   if (warp == 0 && !HAS(no_barrier_after_alloc)) Core::allocate(&allocated, columns);
   __syncthreads();
   if (warp == 0 && HAS(no_barrier_after_alloc)) Core::allocate(&allocated, 512);
@@ -111,22 +114,48 @@ __global__ void exchange(u32 flaw, const u8* input, u32* output) {
   if (!HAS(exit_during_store)) finish_stores();
 }
 
+// One lane of warp 0 passes a word to warp 1.
+__global__ void hand_over(u32 flaw, const u8* input, u32* output) {
+  __shared__ u32 word;
+  __shared__ u64 sent;
+  const u32 mbarrier = shared_address(&sent), lane = threadIdx.x % 32;
+  if (threadIdx.x == 0) init(mbarrier, 1);
+  if (!HAS(no_barrier_after_init)) __syncthreads();
+  if (threadIdx.x < 32) {
+    if (lane == 5 || HAS(every_lane_stores) || HAS(lanes_store_their_own)) {
+      word = input[0] + (HAS(lanes_store_their_own) ? lane : 0);
+    }
+    if (lane == 5) arrive(mbarrier);
+  } else {
+    wait(mbarrier);
+    output[lane] = word;
+  }
+}
+
 __global__ void ordinary(u32 flaw, u8* input, u32* output) {
   __shared__ volatile u32 flag;
+  __shared__ u32 shared_word;
   extern __shared__ u32 words[];
   const u32 i = threadIdx.x;
   if (!HAS(no_wait_for_earlier_grid)) PTX("griddepcontrol.wait;" ::);
-  if (i == 0) flag = 0;
+  if (i == 0 || HAS(all_store_one_value) || HAS(all_store_two_values)) {
+    flag = 0;
+    shared_word = HAS(all_store_two_values) ? i / 32 : 0;
+  }
   if (!HAS(shared_not_written)) words[i + HAS(past_shared)] = input[i];
   __syncthreads();
-  u32 sum = words[i ^ 32];
+  u32 sum = words[i ^ 32] + shared_word;
   if (!HAS(no_block_barrier)) __syncthreads();
   words[i] = sum;
   if (!HAS(no_warp_barrier)) __syncwarp();
   sum += words[i ^ 1];
 
+  PTX("barrier.cluster.arrive;" ::);
+  const bool waits_late = HAS(late_wait_without_cluster) && i < 32;
+  if (!waits_late) PTX("barrier.cluster.wait;" ::);
   if (i == 63 && !HAS(flag_never_set)) flag = 1;
   while (!flag) continue;
+  if (waits_late) PTX("barrier.cluster.wait;" ::);
   if (HAS(endless_loop) && i == 0)
     for (;;) PTX("nanosleep.u32 1;" ::);
   if (HAS(barriers_differ)) PTX("bar.sync %0, 64;" ::"r"(1 + i / 32));
@@ -151,6 +180,7 @@ ENTRY(u8* input, const int64_t* settings, u32* output) {
   if (settings[0] == 0) launch(pipeline, 1, 1, 160, 0, flaw, input, output);
   if (settings[0] == 1)
     launch(exchange, HAS(grid_not_in_clusters) ? 3 : 2, 2, 1, 0, flaw, input, output);
+  if (settings[0] == 3) launch(hand_over, 1, 1, 64, 0, flaw, input, output);
   if (settings[0] == 2) {
     cudaLaunchAttribute dependent = {cudaLaunchAttributeProgrammaticStreamSerialization};
     dependent.val.programmaticStreamSerializationAllowed = 1;

@@ -73,6 +73,18 @@ void* Device::allocate(std::string name, u64 bytes, u64 alignment) {
   return data;
 }
 
+void Device::release(void* data) {
+  if (!data) return;
+  const auto found = std::find_if(allocations.begin(), allocations.end(), [&](const Buffer& b) {
+    return b.address == reinterpret_cast<u64>(data);
+  });
+  if (found == allocations.end()) {
+    fault("host", "cudaFree is given a pointer that cudaMalloc did not return");
+  }
+  allocations.erase(found);
+  std::free(data);
+}
+
 Kernel& Device::kernel(const void* stub) {
   if (!kernels.count(stub)) fault("launch", "the function is not a kernel");
   return kernels.at(stub);
@@ -106,11 +118,13 @@ Launch describe_launch(const cudaLaunchConfig_t& config, const Program& program)
                 to_dim3(config.blockDim),
                 required.x ? required : Dim3{1, 1, 1},
                 u32(std::min<size_t>(config.dynamicSmemBytes, UINT32_MAX)),
-                false};
+                false,
+                required.x != 0};
   for (unsigned i = 0; i < config.numAttrs; ++i) {
     const auto& [id, padding, value] = config.attrs[i];
     if (id == cudaLaunchAttributeClusterDimension) {
       launch.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+      launch.names_cluster = true;
     } else if (id == cudaLaunchAttributeProgrammaticStreamSerialization) {
       launch.may_overlap_earlier_grid =
           value.programmaticStreamSerializationAllowed && session.options.gpu.has_clusters();

@@ -38,6 +38,7 @@ struct Device {
   Session session;
 
   void* allocate(std::string name, u64 bytes, u64 alignment = 256);
+  void release(void* data);
   Kernel& kernel(const void* stub);
   void* symbol(const void* shadow);
 };

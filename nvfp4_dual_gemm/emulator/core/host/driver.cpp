@@ -55,6 +55,7 @@ bool seems_large(const TensorMap& map) {
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 CUresult cuTensorMapEncodeTiled(CUtensorMap* encoded, CUtensorMapDataType type, cuuint32_t rank,
@@ -146,3 +147,4 @@ cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned 
 }
 
 }  // extern "C"
+#pragma GCC visibility pop

@@ -44,6 +44,7 @@ int attribute_value(cudaDeviceAttr attribute) {
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
@@ -93,3 +94,4 @@ cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* stub,
 }
 
 }  // extern "C"
+#pragma GCC visibility pop

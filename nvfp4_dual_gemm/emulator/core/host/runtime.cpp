@@ -11,7 +11,7 @@ namespace {
 
 cudaLaunchConfig_t pushed_config;  // By <<< >>>.
 
-// The PTX in a fat binary, which was built uncompressed.
+// The PTX in a fat binary, which was built uncompressed. Of several, the one for a B200.
 std::string embedded_ptx(const void* wrapper) {
   struct Header {
     u32 magic;
@@ -22,11 +22,25 @@ std::string embedded_ptx(const void* wrapper) {
     i32 magic, version;
     const Header* header;
   };
+  struct Entry {
+    enum : u16 { kPtx = 1 } kind;
+    u32 header_bytes;
+    u64 payload_bytes;
+  };
   const Header* header = static_cast<const Wrapper*>(wrapper)->header;
-  std::string_view payload(reinterpret_cast<const char*>(header) + header->header_bytes,
-                           header->payload_bytes);
-  payload.remove_prefix(std::min(payload.find(".version"), payload.size()));
-  return std::string(payload.substr(0, payload.find('\0')));
+  const char* at = reinterpret_cast<const char*>(header) + header->header_bytes;
+  std::string_view chosen;
+  for (const char* end = at + header->payload_bytes; at < end;) {
+    const Entry& entry = *reinterpret_cast<const Entry*>(at);
+    const std::string_view payload(at + entry.header_bytes, entry.payload_bytes);
+    at += entry.header_bytes + entry.payload_bytes;
+    if (entry.kind != Entry::kPtx) continue;
+    if (chosen.empty() || payload.find(".target sm_100a") != payload.npos) chosen = payload;
+  }
+  const size_t start = chosen.find(".version");
+  if (start == chosen.npos)
+    fault("host", "a library holds no PTX: it was not built for the emulator");
+  return std::string(chosen.substr(start, chosen.find('\0', start) - start));
 }
 
 void* checked_memory(const void* pointer, size_t bytes) {
@@ -44,6 +58,7 @@ void* checked_memory(const void* pointer, size_t bytes) {
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 // What nvcc's host stubs call.
@@ -52,7 +67,7 @@ void** __cudaRegisterFatBinary(void* wrapper) {
   try {
     module = &device().modules.emplace_back(embedded_ptx(wrapper));
   } catch (const Fault& fault) {
-    device().load_fault = fault;
+    device().load_fault = device().session.outcome.fault = fault;
   }
   return reinterpret_cast<void**>(module);
 }
@@ -116,17 +131,7 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   return guarded([&] { *pointer = device().allocate("an allocation", bytes); });
 }
 cudaError_t cudaFree(void* pointer) {
-  return guarded([&] {
-    if (!pointer) return;
-    std::vector<Buffer>& all = device().allocations;
-    const auto found = std::find_if(all.begin(), all.end(), [&](const Buffer& b) {
-      return b.address == reinterpret_cast<u64>(pointer);
-    });
-    if (found == all.end())
-      fault("host", "cudaFree is given a pointer that cudaMalloc did not return");
-    all.erase(found);
-    std::free(pointer);
-  });
+  return guarded([&] { device().release(pointer); });
 }
 cudaError_t cudaMemset(void* pointer, int value, size_t bytes) {
   return guarded([&] { std::memset(checked_memory(pointer, bytes), value, bytes); });
@@ -172,3 +177,4 @@ const char* cudaGetErrorString(cudaError_t status) {
 const char* cudaGetErrorName(cudaError_t status) { return cudaGetErrorString(status); }
 
 }  // extern "C"
+#pragma GCC visibility pop

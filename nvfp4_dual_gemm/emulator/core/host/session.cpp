@@ -92,10 +92,9 @@ std::string json_hex(const void* data, size_t bytes) {
 }
 
 // The linker sends the source's ways of ending the process here.
-extern "C" void __wrap_abort() { escape({"the host code called abort()"}); }
-extern "C" void __wrap_exit(int status) { escape({"the host code called exit(", status, ")"}); }
-extern "C" void __wrap___assert_fail(const char* claim, const char* file, unsigned line,
-                                     const char*) {
+EXPORT void __wrap_abort() { escape({"the host code called abort()"}); }
+EXPORT void __wrap_exit(int status) { escape({"the host code called exit(", status, ")"}); }
+EXPORT void __wrap___assert_fail(const char* claim, const char* file, unsigned line, const char*) {
   escape({"the host code's assertion `", claim, "` failed at ", file, ":", line});
 }
 
@@ -133,6 +132,11 @@ EXPORT void emulator_call(decltype(emulator_entry)* entry, const Arguments* argu
     }
   }
   device().session.escape = nullptr;
+}
+
+EXPORT int emulator_refuse(const char* call) {
+  return guarded(
+      [&] { fault("unsupported", "the host calls ", call, ", which is not implemented"); });
 }
 
 EXPORT const char* emulator_report() { return answer(json_report(device().session)); }

@@ -67,12 +67,25 @@ Handler cta_barrier(Decoder& d) {
   });
 }
 
+// In a launch without clusters, an H200 skips the arrival and makes the wait a bar.sync 0.
+void wait_without_cluster(Thread& t) {
+  if (const std::shared_ptr<Opening> opening = std::move(t.awaited_opening)) {
+    return t.acquire(opening->view, false);
+  }
+  Barrier& barrier = t.cta().barriers[0];
+  if (barrier.arrived.empty()) barrier.threads = 0;
+  arrive_at(barrier, t, false);
+  t.awaited_opening = barrier.next, t.sleep_and_retry(barrier.opened);
+  if (has_arrived(barrier, *t.warp)) try_open(barrier, t.cta());
+}
+
 Handler cluster_barrier(Decoder& d) {
   d.take("aligned");
   const bool relaxed = d.take("relaxed");
   d.choose({"release", "acquire"});
   if (d.take("arrive")) {
     return each_thread([relaxed](Thread& t) {
+      if (!t.cluster().launch.names_cluster) return;
       Barrier& barrier = t.cluster().barrier;
       arrive_at(barrier, t, relaxed);
       t.awaited_cluster_opening = barrier.next;
@@ -81,6 +94,7 @@ Handler cluster_barrier(Decoder& d) {
   }
   d.take("wait");
   return each_thread([](Thread& t) {
+    if (!t.cluster().launch.names_cluster) return wait_without_cluster(t);
     Barrier& barrier = t.cluster().barrier;
     if (!t.awaited_cluster_opening) fault("barrier", "a thread waits without having arrived");
     if (t.awaited_cluster_opening == barrier.next) return t.sleep_and_retry(barrier.opened);

@@ -137,10 +137,10 @@ Mbarrier& find_mbarrier(Thread& thread, Place place) {
   }
   const Event& init = *found->second.init;
   if (!thread.view.knows(init)) {
-    fault("race", "a use of an mbarrier is not ordered after its initialisation\n    in ",
-          init.site);
-  }
-  if (!thread.view.knows(init, View::kVisible)) {
+    thread.cluster().depart("unsynchronised-init",
+                            "a use of an mbarrier is not ordered after its initialisation\n    in ",
+                            init.site);
+  } else if (!thread.view.knows(init, View::kVisible)) {
     thread.cluster().depart("init-fence", "an mbarrier is used with no release and acquire after",
                             " its initialisation\n    in ", init.site);
   }

@@ -15,7 +15,7 @@ void with_peer(Warp& warp, Lanes lanes, int cta_group, const std::function<void(
   if (!peer.live_threads) fault("cta-lifetime", "the peer has exited");
   if (!warp.first(lanes).view.time(peer.start_agent, View::kExecuted)) {
     // The wait below is for that very peer, so the columns come out the same whenever it starts.
-    cta.cluster->depart("early-pair-alloc", "a pair allocates before any cluster barrier");
+    cta.cluster->depart("early-peer", "a pair allocates or frees before any cluster barrier");
   }
   Site& site = cta.cluster->site;
   if (peer.awaiting_peer) {
@@ -61,6 +61,7 @@ Handler allocate(Decoder& d) {
         with_peer(warp, lanes, group, [=, &warp, &cta] {
           const Event& event = warp.first(lanes).new_event(Event::kAlloc, warp.alloc_agent);
           warp.for_each(lanes, [&](Thread& t) { t.view.witness(event.agent, event.time); });
+          settle_early_reads(cta, *first == 0 ? result.offset : 0);
           std::memcpy(touch_shared(result, 4, event, true), &*first, 4);
           if (cta.tmem.empty()) {
             cta.tmem.resize(kTmemLanes * kTmemColumns);

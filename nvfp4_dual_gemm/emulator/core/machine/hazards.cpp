@@ -1,6 +1,7 @@
 #include "machine/hazards.h"
 
 #include <cstring>
+#include <utility>
 
 namespace emu {
 namespace {
@@ -20,7 +21,12 @@ void order_shared(Place at, const Event* earlier, bool wrote, const Event& event
   if (earlier->unit == Event::kStrong && event.unit == Event::kStrong) return;
   if (earlier->unit == Event::kAlloc && !writes) {
     for (Allocation& allocation : at.cta->allocations) {
-      allocation.result_was_read |= allocation.event == earlier;
+      if (allocation.event != earlier) continue;
+      allocation.result_was_read = true;
+      if (allocation.column == 0 && !thread.view.knows(*earlier, View::kVisible)) {
+        return thread.cluster().depart("unsynchronised-alloc", what(), " has no barrier after ",
+                                       earlier->site);
+      }
     }
   }
 
@@ -171,6 +177,11 @@ u8* touch_shared(Place place, u32 bytes, const Event& event, bool writes) {
           Hex{place.offset}, ", outside ", Hex{kSharedBase}, " to ", Hex{cta.shared.size()});
   }
   if (event.is_async() || &cta != &event.site.thread->cta()) visit(cta, event);
+  if (!writes && bytes == 4 && cta.cluster->launch.program.cta_group && cta.allocations.empty() &&
+      cta.shared_shadow.is_blank(place.offset, bytes)) {
+    cta.early_reads.try_emplace(place.offset, event.site);
+    return place.data();
+  }
   cta.shared_shadow.access(place.offset, bytes, event, writes,
                            [&](u32 offset, const Event* earlier, bool wrote) {
                              order_shared({&cta, offset}, earlier, wrote, event, writes);
@@ -206,7 +217,7 @@ void visit(Cta& cta, const Event& event) {
   if (!cta.visitors.empty() && cta.visitors.back() == &event) return;
   if (!cta.live_threads) fault("cta-lifetime", "CTA rank ", cta.rank, " has exited");
   if (!event.site.thread->view.time(cta.start_agent, View::kExecuted)) {
-    fault("cta-lifetime", "CTA rank ", cta.rank, " may not have started");
+    cta.cluster->depart("early-peer", "CTA rank ", cta.rank, " may not have started");
   }
   cta.visitors.push_back(&event);
 }
@@ -235,7 +246,19 @@ void check_free(Thread& thread, Cta& cta, const Allocation& allocation) {
   }
 }
 
+void settle_early_reads(Cta& cta, u32 zero_offset) {
+  for (const auto& [offset, site] : std::exchange(cta.early_reads, {})) {
+    const Site settler = std::exchange(cta.cluster->site, site);
+    const std::string what =
+        text("a read of shared memory at ", Hex{offset}, " in CTA rank ", cta.rank);
+    if (offset != zero_offset) fault("uninitialised", what, ", which nothing has written");
+    cta.cluster->depart("unsynchronised-alloc", what, " comes before ", settler);
+    cta.cluster->site = settler;
+  }
+}
+
 void check_exit(Cta& cta) {
+  settle_early_reads(cta, 0);
   for (const Event* visitor : cta.visitors) {
     if (cta.at_exit.knows(*visitor)) continue;
     if (visitor->unit == Event::kBulkCopy && visitor->agent != kNoAgent &&

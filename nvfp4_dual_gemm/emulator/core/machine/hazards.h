@@ -35,6 +35,10 @@ void touch_tmem(Cta& cta, Cells cells, const Event& event, bool writes);
 // All that touched `allocation` must be over, as far as `thread` can tell.
 void check_free(Thread& thread, Cta& cta, const Allocation& allocation);
 
+// The only word that may have been read before it was written is the one at `zero_offset`, which an
+// allocation now sets to zero, as it was found.
+void settle_early_reads(Cta& cta, u32 zero_offset);
+
 void check_exit(Cta& cta);
 
 }  // namespace emu

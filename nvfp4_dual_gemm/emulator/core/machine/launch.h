@@ -38,6 +38,7 @@ struct Launch {
   Dim3 grid, block, cluster;
   u32 dynamic_shared_bytes;
   bool may_overlap_earlier_grid;  // Programmatic dependent launch.
+  bool names_cluster;             // Even one of a single CTA.
 
   u64 clusters() const { return grid.volume() / cluster.volume(); }
   Dim3 first_cta(u64 index) const {

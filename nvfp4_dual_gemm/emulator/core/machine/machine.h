@@ -148,6 +148,7 @@ struct Cta {
   std::vector<u32> tmem;  // Lane by lane. Empty until the first allocation.
   Shadow tmem_shadow{0};
   std::vector<Allocation> allocations;
+  std::map<u32, Site> early_reads;  // Of words that the first allocation may yet write.
   bool relinquished = false;
   Signal tmem_freed;
   Signal peer_arrived;  // A pair allocates and frees together.

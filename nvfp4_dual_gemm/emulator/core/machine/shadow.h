@@ -31,6 +31,11 @@ class Shadow {
     for (u32 at = first; at < first + count; ++at) inspect(at, cells_[at], nullptr, true, check);
   }
 
+  bool is_blank(u32 first, u32 count) const {
+    return std::all_of(&cells_[first], &cells_[first] + count,
+                       [](u32 history) { return !history; });
+  }
+
   // The one write that all of these cells come from, if there is one.
   const Event* sole_write(u32 first, u32 count) const {
     const Event* write = histories_[cells_[first]].write;

@@ -34,7 +34,7 @@ std::optional<u64> special_register(const Thread& thread, std::string_view name)
       {"%gridid", 1},
       {"%cluster_ctarank", cta.rank},
       {"%cluster_nctarank", shape.volume()},
-      {"%is_explicit_cluster", shape.volume() > 1},
+      {"%is_explicit_cluster", launch.names_cluster},
       {"%lanemask_eq", own},
       {"%lanemask_lt", below},
       {"%lanemask_le", below | own},
