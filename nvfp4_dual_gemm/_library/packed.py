@@ -4,7 +4,7 @@ Checkpoints have row-major scales, the kernels need blocked ones, and only one c
 state has two forms:
 
     as stored   The buffers are the checkpoint's tensors under ModelOpt's names, and a loader may
-                assign them. A module starts so on the meta device. Each call blocks the scales.
+                assign them. A module on the meta device is so. Each call blocks the scales.
     ready       `weight_scale` is None and `blocked_scales` stands for it. Should a tool such as
                 `functional_call` assign `weight_scale`, that is used instead.
 
@@ -74,8 +74,7 @@ class PackedWeight(nn.Module):
         self.register_buffer("input_scale", ones.clone() if input_scale else None)
         self.register_buffer("bias", None)
         self.register_buffer("blocked_scales", None, persistent=False)
-        if not codes.is_meta:
-            self.hold(self.projection())
+        self.hold(self.projection(), copy_codes=False)
 
     def forward(self) -> Any:
         return self.operands()
@@ -103,13 +102,17 @@ class PackedWeight(nn.Module):
         )
 
     def hold(self, projection: Projection, *, copy_codes: bool = True) -> None:
-        """Becomes ready with new buffers, on the projection's device."""
+        """Takes new buffers on the projection's device. Unless that is meta, it is then ready."""
         codes, fixed = projection.codes, projection.input_factor
         self.weight = _copy(codes) if copy_codes or not codes.is_contiguous() else codes
-        self.weight_scale, self.blocked_scales = None, block(projection.scales.view(torch.uint8))
         self.weight_scale_2 = _copy(projection.factor).to(codes.device)
         self.bias = None if projection.bias is None else _copy(projection.bias)
         input_scale = codes.new_zeros((), dtype=torch.float32)
+        if codes.is_meta:
+            self.weight_scale, self.blocked_scales = projection.scales, None
+            self.register_buffer("input_scale", None if fixed is None else input_scale)
+            return
+        self.weight_scale, self.blocked_scales = None, block(projection.scales.view(torch.uint8))
         if fixed is not None:
             input_scale.copy_(fixed)
         self.register_buffer("input_scale", input_scale, persistent=fixed is not None)
@@ -160,7 +163,10 @@ class PackedWeight(nn.Module):
             unconverted = moved.dtype == buffer.dtype or buffer is bias
             return moved if unconverted else buffer.to(moved.device)
 
-        return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+        if self.weight.is_meta:
+            self.hold(self.projection())
+        return self
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
@@ -186,10 +192,10 @@ class PackedWeight(nn.Module):
             return
         if metadata.get("assign_to_params_buffers"):
             self.hold(projection)
-        elif self.weight.is_meta and not projection.codes.is_meta:
-            errors.append(f"{prefix}weight is on the meta device: pass assign=True")
-        else:
+        elif not self.weight.is_meta:
             self._overwrite(projection)
+        elif not projection.codes.is_meta:
+            errors.append(f"{prefix}weight is on the meta device: pass assign=True")
 
 
 class PackedGroup(nn.Module):

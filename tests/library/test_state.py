@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from library_data import PREFIX, Checkpoint, Experts, X, assert_close, linears, same_bits
+from library_data import PREFIX, Checkpoint, Experts, X, assert_close, linears, same_bits, save
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 
 from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU
@@ -166,6 +166,13 @@ def test_from_linears_on_the_meta_device():
         module = swiglu(1)
     module.load_state_dict(swiglu(0).state_dict(), assign=True)
     assert same_bits(module(X), swiglu(0)(X))
+
+
+def test_accelerate_loads_a_layer_that_was_moved_to_the_meta_device(pair, device, tmp_path):
+    accelerate = pytest.importorskip("accelerate")
+    file = save(tmp_path, pair.new.state_dict(), {"format": "pt"}) / "model.safetensors"
+    accelerate.load_checkpoint_in_model(pair.old.to("meta"), str(file), {"": "cpu"})
+    assert pair.is_new(pair.old.to(device))
 
 
 def test_weights_are_held_once_at_four_and_a_half_bits():
