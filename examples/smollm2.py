@@ -1,4 +1,4 @@
-"""Runs SmolLM2 with the gate and up half of every MLP in NVFP4, on a GPU if there is one.
+"""Runs SmolLM2 with its linear layers in NVFP4, on a GPU if there is one.
 
 python examples/smollm2.py "What is the capital of France?"
 """
@@ -9,17 +9,14 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from nvfp4_dual_gemm import NVFP4SwiGLU
+from nvfp4_dual_gemm import quantize_model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def load(device: str) -> Any:
     model: Any = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
-    for layer in model.model.layers:
-        swiglu = NVFP4SwiGLU.from_linears(layer.mlp.gate_proj, layer.mlp.up_proj)
-        layer.mlp = torch.nn.Sequential(swiglu, layer.mlp.down_proj)
-    return model.to(device)
+    return quantize_model(model.to(device))
 
 
 def answer(model: Any, question: str, tokens: int) -> str:
@@ -33,7 +30,7 @@ def answer(model: Any, question: str, tokens: int) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Asks SmolLM2, with NVFP4 MLPs, a question.")
+    parser = argparse.ArgumentParser(description="Asks SmolLM2, with NVFP4 weights, a question.")
     parser.add_argument("question", nargs="?", default="What is the capital of France?")
     parser.add_argument("--tokens", type=int, default=40, help="the longest answer")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ._library.linear import NVFP4Linear
     from ._library.module import NVFP4SwiGLU
     from ._library.operators import dequantize, dual_gemm, gemm, quantize
+    from ._models import load_model, quantize_model
 
 __all__ = [
     "NVFP4Experts",
@@ -19,7 +20,9 @@ __all__ = [
     "dequantize",
     "dual_gemm",
     "gemm",
+    "load_model",
     "quantize",
+    "quantize_model",
     "to_blocked",
 ]
 
@@ -30,7 +33,9 @@ _HOMES = {
     "dequantize": "_library.operators",
     "dual_gemm": "_library.operators",
     "gemm": "_library.operators",
+    "load_model": "_models",
     "quantize": "_library.operators",
+    "quantize_model": "_models",
     "to_blocked": "_library.layout",
 }
 

@@ -1,0 +1,165 @@
+"""The library's layers as a transformers model calls them, and how they get into one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .._library import rules
+from .._library.checkpoint.tensors import Projection
+from .._library.experts import NVFP4Experts
+from .._library.layout import GROUP
+from .._library.linear import NVFP4Linear
+from .._library.module import NVFP4SwiGLU
+from .._library.packed import PackedWeight
+from .forms import Gate, MLPForm, mlp_form
+
+
+def multiplies_in_fp4(device: torch.device) -> bool:
+    """B200 and B300. Elsewhere, a 16-bit input is both faster and closer."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 10
+
+
+class _ChoosesInput(nn.Module):
+    """Unless told otherwise, quantises its input where the checkpoint does and the GPU gains."""
+
+    def choose_input(self, requested: bool | None) -> None:
+        self.requested_input = requested
+        if requested is None:
+            first = next(m for m in self.modules() if isinstance(m, PackedWeight))
+            requested = first.has_input_scale and multiplies_in_fp4(first.weight.device)
+        self.quantize_input = requested
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)
+        self.choose_input(self.requested_input)
+        return self
+
+
+class PackedLinear(_ChoosesInput, NVFP4Linear):
+    """An NVFP4Linear of any `shape`, (N, K). Zeros pad it to sizes that the kernels take."""
+
+    def __init__(self, projection: Projection, quantize_input: bool | None) -> None:
+        n, k = len(projection.codes), 2 * projection.codes.shape[1]
+        padded = n + -n % rules.N_MULTIPLE, k + -k % rules.K_MULTIPLE
+        super().__init__(*reversed(padded), device="meta")
+        self.shape, self.is_padded = (n, k), padded != (n, k)
+        self.hold(_resized(projection, *padded) if self.is_padded else projection)
+        self.choose_input(quantize_input)
+
+    def unpadded(self) -> Projection:
+        return _resized(self.projection(), *self.shape) if self.is_padded else self.projection()
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        if not self.is_padded:
+            return super().forward(x)
+        n, k = self.shape
+        return super().forward(functional.pad(x, (0, self.in_features - k)))[..., :n].contiguous()
+
+
+def _resized(projection: Projection, n: int, k: int) -> Projection:
+    def resize(t: Tensor, columns: int) -> Tensor:
+        padding = 0, columns - t.shape[1], 0, n - len(t)
+        return functional.pad(t.view(torch.uint8), padding).view(t.dtype)
+
+    bias = projection.bias
+    return replace(
+        projection,
+        codes=resize(projection.codes, k // 2),
+        scales=resize(projection.scales, k // GROUP),
+        bias=None if bias is None else functional.pad(bias, (0, n - len(bias))),
+    )
+
+
+class FusedMLP(_ChoosesInput, NVFP4SwiGLU):
+    """A whole MLP: gate and up in one kernel, then `down_proj`, which may be any linear layer."""
+
+    def __init__(self, form: MLPForm, inputs: Sequence[PackedLinear], down: nn.Module) -> None:
+        projections = [linear.projection() for linear in inputs]
+        if len(projections) == 1:
+            (both,) = projections
+            halves = zip(both.codes.chunk(2), both.scales.chunk(2), strict=True)
+            projections = [replace(both, codes=codes, scales=scales) for codes, scales in halves]
+        k, n = inputs[0].in_features, len(projections[0].codes)
+        super().__init__(k, n, **form.gate._asdict(), device="meta")
+        for weight, projection in zip(self.packed(), projections, strict=True):
+            weight.hold(projection, copy_codes=False)
+        self.form, self.down_proj = form, down
+        self.choose_input(inputs[0].requested_input)
+
+    def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
+        (x,) = (*args, *kwargs.values())  # Each model has its own name for it.
+        return self.down_proj(super().forward(x))
+
+
+class FusedExperts(NVFP4Experts):
+    """NVFP4Experts with transformers' names for the arguments."""
+
+    def __init__(self, projections: Sequence[Projection], gate: Gate) -> None:
+        count, n, half_k = projections[0].codes.shape
+        super().__init__(count, 2 * half_k, n, **gate._asdict(), device="meta")
+        self.hold(projections)
+
+    @staticmethod
+    def takes(down_proj: Tensor) -> bool:
+        return not any(size % rules.K_MULTIPLE for size in down_proj.shape[1:])
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        return super().forward(hidden_states, top_k_index, top_k_weights)
+
+
+class LoopedExperts(nn.ModuleList):
+    """Experts that NVFP4Experts cannot compute, run one at a time. Each is its linear layers."""
+
+    def __init__(
+        self, experts: Iterable[dict[str, nn.Module]], activate: Callable[[Tensor], Tensor]
+    ) -> None:
+        super().__init__(map(nn.ModuleDict, experts))
+        self.num_experts = len(self)
+        object.__setattr__(self, "activate", activate)  # Not a child, or it would be an expert.
+
+    @torch.compiler.disable
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        total = torch.zeros_like(hidden_states, dtype=torch.float32)
+        for expert in set(top_k_index.unique().tolist()) & set(range(len(self))):
+            tokens, choices = torch.where(top_k_index == expert)
+            *firsts, down = self[expert].children()
+            x = hidden_states[tokens]
+            hidden = self.activate(torch.cat([first(x) for first in firsts], -1))  # type: ignore[operator]
+            total.index_add_(0, tokens, down(hidden).float() * top_k_weights[tokens, choices, None])
+        return total.to(hidden_states.dtype)
+
+
+def swap(model: nn.Module, name: str, new: nn.Module) -> None:
+    old = model.get_submodule(name)
+    model.set_submodule(name, new.train(old.training))
+    # In a model that is spread over devices, this hook brings the inputs to the right one.
+    if hook := getattr(old, "_hf_hook", None):
+        from accelerate.hooks import add_hook_to_module
+
+        add_hook_to_module(new, hook)
+
+
+def fuse_mlps(model: nn.Module) -> None:
+    parents = (n.rpartition(".")[0] for n, m in model.named_modules() if type(m) is PackedLinear)
+    for name in dict.fromkeys(parents):
+        mlp = model.get_submodule(name)
+        form = None if isinstance(mlp, nn.ModuleDict | nn.ModuleList) else mlp_form(mlp)
+        if form and _can_fuse(inputs := [getattr(mlp, child) for child in form.inputs]):
+            swap(model, name, FusedMLP(form, inputs, getattr(mlp, form.down)))
+
+
+def _can_fuse(inputs: Sequence[Any]) -> bool:
+    return all(
+        isinstance(linear, PackedLinear)
+        and linear.bias is None
+        and not linear.is_padded
+        and linear.out_features * len(inputs) % (2 * rules.N_MULTIPLE) == 0
+        and linear.has_input_scale == inputs[0].has_input_scale
+        for linear in inputs
+    )
