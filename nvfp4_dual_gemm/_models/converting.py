@@ -63,7 +63,9 @@ def _kept(model: Any, exclude: list[str]) -> set[nn.Module]:
             roots.append(module)
         elif hasattr(module, "experts"):  # Rounding a router would change the choice of experts.
             roots += [child for child in module.children() if isinstance(child, nn.Linear)]
-        elif name.endswith("router"):
+        elif name.endswith("router") or (
+            type(module) is nn.Linear and not forms.is_only_called(model, name)
+        ):
             roots.append(module)
     return {module for root in roots if root is not None for module in root.modules()}
 

@@ -5,8 +5,10 @@ module's own code runs on a grid of gate and up values, and must give what a ker
 """
 
 import copy
+import dis
 import inspect
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -48,6 +50,29 @@ def mlp_form(module: nn.Module) -> MLPForm | None:
         if fits and (gate := _mlp_gate(module, firsts, linears[down])):
             return MLPForm(tuple(inputs), down, gate)
     return None
+
+
+def is_only_called(model: Any, name: str) -> bool:
+    """Whether a linear layer can be replaced: it is a plain one, and nothing reads its weight.
+
+    Some models multiply by a layer's weight themselves, or cast its input to the weight's dtype.
+    """
+    parent, _, child = name.rpartition(".")
+    is_plain = type(model.get_submodule(name)).forward is nn.Linear.forward
+    return is_plain and child not in _weights_read(type(model.get_submodule(parent)))
+
+
+@cache
+def _weights_read(kind: Any) -> set[str]:
+    """Each NAME for which one of a class's forward methods has `.NAME.weight`."""
+    children = set()
+    for name, method in inspect.getmembers(kind, inspect.isfunction):
+        if "forward" in name:
+            names = [step.argval for step in dis.get_instructions(inspect.unwrap(method))]
+            for child, weight, detail in zip(names, names[1:], names[2:], strict=False):
+                if weight == "weight" and detail != "device":
+                    children.add(child)
+    return children
 
 
 def is_experts(module: nn.Module) -> bool:

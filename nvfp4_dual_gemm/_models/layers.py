@@ -47,7 +47,7 @@ class PackedLinear(_ChoosesInput, NVFP4Linear):
     def __init__(self, projection: Projection, quantize_input: bool | None) -> None:
         n, k = len(projection.codes), 2 * projection.codes.shape[1]
         padded = n + -n % rules.N_MULTIPLE, k + -k % rules.K_MULTIPLE
-        super().__init__(*reversed(padded), device="meta")
+        super().__init__(padded[1], padded[0], device="meta")
         self.shape, self.is_padded = (n, k), padded != (n, k)
         self.hold(_resized(projection, *padded) if self.is_padded else projection)
         self.choose_input(quantize_input)

@@ -43,11 +43,13 @@ class Restorer:
         if forms.is_experts(module):
             new = self._experts(module, tensors, layer.prefix)
         else:
-            new = self._linear(module, tensors, layer.prefix)
+            new = self._linear(
+                module, tensors, layer.prefix, forms.is_only_called(model, layer.name)
+            )
         if new is not module:
             swap(model, layer.name, new)
 
-    def _linear(self, module: Any, tensors: Tensors, prefix: str) -> nn.Module:
+    def _linear(self, module: Any, tensors: Tensors, prefix: str, packs: bool = True) -> nn.Module:
         """A packed layer, or else `module` with its weights."""
         bias = tensors.get(prefix + "bias")
         if (bias is None) != (getattr(module, "bias", None) is None):
@@ -64,10 +66,10 @@ class Restorer:
             projection = replace(parse_linear(tensors, prefix), bias=bias)
             n, half_k = projection.codes.shape
             _require_shape(prefix[:-1], (n, 2 * half_k), module.weight.shape)
-            if type(module).forward is nn.Linear.forward:
+            if packs:
                 return PackedLinear(projection, self.quantize_input)
             weight = dequantize(projection.codes, to_blocked(projection.scales), projection.factor)
-            self.expanded["NVFP4, in layers that are not plain linear ones"].append(prefix[:-1])
+            self.expanded["NVFP4, since the model needs their weights"].append(prefix[:-1])
         else:
             weight = self._unpacked(tensors, prefix)
             _require_shape(prefix[:-1], weight.shape, module.weight.shape)

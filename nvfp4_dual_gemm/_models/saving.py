@@ -46,16 +46,17 @@ def export_state(model: nn.Module) -> dict[str, Tensor]:
 
 def export_scheme(model: Any) -> dict[str, Any]:
     """config.json's quantization_config."""
-    algorithms, unquantised = {}, {}
-    downs = {}  # A FusedMLP has its own name for down.
+    has_factor: dict[str, bool] = {}
+    unquantised: dict[str, Tensor] = {}
+    downs: dict[str, str] = {}  # A FusedMLP has its own name for down.
     for name, module in model.named_modules():
         name = downs.get(name, name)
         if isinstance(module, FusedMLP):
             downs[f"{name}.down_proj"] = f"{name}.{module.form.down}"
             fixed = module.gate_proj.has_input_scale
-            algorithms |= {f"{name}.{child}": fixed for child in module.form.inputs}
+            has_factor |= {f"{name}.{child}": fixed for child in module.form.inputs}
         elif isinstance(module, PackedLinear | FusedExperts):
-            algorithms[name] = isinstance(module, PackedLinear) and module.has_input_scale
+            has_factor[name] = isinstance(module, PackedLinear) and module.has_input_scale
         for leaf, parameter in module.named_parameters(recurse=False):
             unquantised[f"{name}.{leaf}".lstrip(".")] = parameter.detach().to("meta")
 
@@ -68,11 +69,11 @@ def export_scheme(model: Any) -> dict[str, Any]:
         stem: {"quant_algo": algorithm, "group_size": GROUP}
         for algorithm, fixed in (("NVFP4", True), ("W4A16_NVFP4", False))
         for stem in stored_stems(
-            {f"{n}.weight": matrix for n in algorithms if algorithms[n] == fixed}
+            {f"{n}.weight": matrix for n in has_factor if has_factor[n] == fixed}
         )
     }
     scheme = {"quant_method": "modelopt", "ignore": stored_stems(unquantised)}
-    if len(set(algorithms.values())) > 1:
+    if len(set(has_factor.values())) > 1:
         return scheme | {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
     return scheme | next(iter(layers.values()))
 

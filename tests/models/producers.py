@@ -10,9 +10,11 @@ from torch import nn
 def _experts_apart(model):
     """compressed-tensors quantises linear layers, so its users first split the experts up."""
     for block in [module for module in model.modules() if hasattr(module, "experts")]:
-        stacks = *block.experts.gate_up_proj.chunk(2, dim=1), block.experts.down_proj
-        block.experts = nn.ModuleList(nn.Module() for _ in stacks[0])
-        for name, stack in zip(("gate_proj", "up_proj", "down_proj"), stacks, strict=True):
+        stacks = dict(block.experts.named_parameters())
+        if "gate_up_proj" in stacks:
+            stacks["gate_proj"], stacks["up_proj"] = stacks.pop("gate_up_proj").chunk(2, dim=1)
+        block.experts = nn.ModuleList(nn.Module() for _ in stacks["down_proj"])
+        for name, stack in stacks.items():
             for expert, weight in zip(block.experts, stack, strict=True):
                 expert.add_module(name, nn.Linear(*weight.T.shape, bias=False, device="meta"))
                 getattr(expert, name).weight = nn.Parameter(weight.clone())

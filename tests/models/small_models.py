@@ -101,7 +101,7 @@ def decoded_model(folder, decode=decode_by_definition):
 
 
 def assert_computes(model, decoded, tokens=TOKENS):
-    """`model` may be twice as far from `decoded` as rounding to its dtype takes `decoded` itself."""
+    """`model` may be twice as far from `decoded` as its dtype takes `decoded` itself."""
     exact = logits(decoded, tokens)
     for parameter in decoded.parameters():  # Not the rotary frequencies, which stay fp32.
         parameter.data = parameter.data.to(model.dtype)

@@ -9,6 +9,7 @@ import transformers
 from small_models import (
     EXPERTS,
     KINDS,
+    SIZES,
     TOKENS,
     assert_computes,
     build,
@@ -148,6 +149,28 @@ def test_keywords_reach_from_pretrained(folder):
     assert {p.dtype for p in model.parameters()} == {torch.float16}
     assert not any(report.values())
     assert_computes(model, decoded_model(folder / "inner"))
+
+
+def test_a_name_on_the_hub(tmp_path):
+    model, repository = quantize_model(build("llama")), tmp_path / "models--someone--small"
+    model.save_pretrained(repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a" * 40)
+    loaded = load_model("someone/small", cache_dir=tmp_path, local_files_only=True)
+    assert torch.equal(logits(loaded), logits(model))
+
+
+def test_a_multimodal_model_whose_checkpoint_has_other_prefixes(folder):
+    vision = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "image_size": 28}
+    config = transformers.LlavaConfig(
+        text_config=SIZES, vision_config=vision | {"num_attention_heads": 1}, image_token_index=0
+    )
+    model = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float16)
+    quantize_model(model.eval(), exclude="*.vision_tower").save_pretrained(folder)
+    assert "language_model.model.layers.0.mlp.up_proj.weight_scale" in read_tensors(folder)
+    loaded = load_model(folder)
+    assert (type(loaded), count(loaded, NVFP4SwiGLU)) == (type(model), 2)
+    assert_computes(loaded, decoded_model(folder))
 
 
 def test_it_runs_with_its_unquantised_parts_offloaded(folder, tmp_path):

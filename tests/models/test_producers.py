@@ -21,7 +21,7 @@ from small_models import (
 )
 from torch import nn
 
-from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, load_model
+from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, load_model, quantize_model
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = (
@@ -133,6 +133,25 @@ def test_a_quantised_embedding_is_expanded(folder, caplog):
     export_compressed(build("llama"), folder, {"NVFP4A16": ["Linear", "Embedding"]})
     assert_computes(load_model(folder), decoded_model(folder, decode_compressed))
     assert "model.embed_tokens, are expanded to 16 bits from NVFP4" in caplog.text
+
+
+def test_a_layer_whose_weight_the_model_reads_is_expanded(folder, caplog):
+    """Mamba multiplies by dt_proj.weight itself."""
+    export_compressed(build("mamba", time_step_rank=64), folder, {"NVFP4A16": ["Linear"]})
+    assert_computes(load_model(folder), decoded_model(folder, decode_compressed))
+    assert "since the model needs their weights" in caplog.text
+    assert logits(quantize_model(build("mamba", time_step_rank=64))).isfinite().all()
+
+
+def test_experts_without_a_gate_stay_packed(folder):
+    sizes = {"n_routed_experts": 4, "moe_intermediate_size": 64, "num_experts_per_tok": 2}
+    sizes |= {"moe_shared_expert_intermediate_size": 64}
+    original = build("nemotron_h", layers_block_type=["attention", "moe"], **sizes)
+    export_compressed(original, folder, {"NVFP4": ["Linear"]})
+    model = load_model(folder)
+    assert count(model.model.layers[1].mixer.experts, NVFP4Linear) == 8
+    assert_computes(model, decoded_model(folder, decode_compressed))
+    assert_survives_saving(model, folder)
 
 
 def smollm2():
