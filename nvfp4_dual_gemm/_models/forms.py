@@ -52,14 +52,15 @@ def mlp_form(module: nn.Module) -> MLPForm | None:
     return None
 
 
-def is_only_called(model: Any, name: str) -> bool:
+def is_only_called(model: nn.Module, name: str) -> bool:
     """Whether a linear layer can be replaced: it is a plain one, and nothing reads its weight.
 
     Some models multiply by a layer's weight themselves, or cast its input to the weight's dtype.
     """
     parent, _, child = name.rpartition(".")
     is_plain = type(model.get_submodule(name)).forward is nn.Linear.forward
-    return is_plain and child not in _weights_read(type(model.get_submodule(parent)))
+    caller: Any = type(model.get_submodule(parent))
+    return is_plain and child not in _weights_read(caller)
 
 
 @cache

@@ -163,7 +163,9 @@ def test_a_name_on_the_hub(tmp_path):
 def test_a_multimodal_model_whose_checkpoint_has_other_prefixes(folder):
     vision = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "image_size": 28}
     config = transformers.LlavaConfig(
-        text_config=SIZES, vision_config=vision | {"num_attention_heads": 1}, image_token_index=0
+        text_config=dict(SIZES),
+        vision_config=vision | {"num_attention_heads": 1},
+        image_token_index=0,
     )
     model = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float16)
     quantize_model(model.eval(), exclude="*.vision_tower").save_pretrained(folder)
