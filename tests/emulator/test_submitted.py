@@ -65,10 +65,11 @@ def test_a_flaw_fails(check, tmp_path, old, new, words):
         ("from reference import ref_kernel as custom_kernel", "launched no kernel"),
         ("import triton.language", "needs Triton"),
         ("import cutlass.cute", "needs the CuTe DSL"),
+        ("import torch; torch.cuda.CUDAGraph()", "does not stand in for torch.cuda.CUDAGraph"),
         (BUILD.format("#include <absent/thing.h>", BARE), "needs the header absent/thing.h"),
         (BUILD.format("#include <cute/no.hpp>\ncute::Int<1> i;", BARE), "no.hpp is not installed"),
     ],
-    ids=["no_kernel", "triton", "cute_dsl", "header", "cutlass"],
+    ids=["no_kernel", "triton", "cute_dsl", "graph", "header", "cutlass"],
 )
 def test_what_cannot_run_is_named(check, tmp_path, text, words):
     (tmp_path / "theirs.py").write_text(text)
@@ -91,4 +92,4 @@ class TestContestEntries:
         lines.remove(next(line for line in lines if "mbarrier_wait(mainloop" in line))
         (tmp_path / "hasty.py").write_text("".join(lines))
         status, output = check(tmp_path / "hasty.py", "--lenient", shape="256x3072x4096")
-        assert status == 1 and "error: [" in output and "tensor memory" in output, output
+        assert status == 1 and "error: [" in output and "by `tcgen05.ld" in output, output

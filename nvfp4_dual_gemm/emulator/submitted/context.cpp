@@ -20,6 +20,20 @@ CUDAStream getDefaultCUDAStream(DeviceIndex) {
 CUDAStream getCurrentCUDAStream(DeviceIndex) { return getDefaultCUDAStream(); }
 cudaStream_t CUDAStream::stream() const { return nullptr; }
 
+// C10_CUDA_CHECK, in each form that a release of torch gives it.
+class CUDAErrorLogCapture;
+static void check(int32_t status) { TORCH_CHECK(!status, cudaGetErrorString(cudaError_t(status))); }
+void c10_cuda_check_implementation(int32_t status, const char*, const char*, int, bool) {
+  check(status);
+}
+void c10_cuda_check_implementation(int32_t status, const char*, const char*, uint32_t, bool) {
+  check(status);
+}
+void c10_cuda_check_implementation(int32_t status, const char*, const char*, uint32_t, bool,
+                                   CUDAErrorLogCapture*) {
+  check(status);
+}
+
 }  // namespace c10::cuda
 
 namespace at::cuda {

@@ -101,7 +101,7 @@ class Submission:
                 return "\n".join([f"does not build. {empty[1]}. {advice}", *errors[:3]])
             return "\n".join(["does not build:", *errors[:20]])
         if re.search("NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable", text):
-            return "uses a part of torch.cuda that the emulator does not stand in for"
+            return f"uses a part of torch.cuda that the emulator does not stand in for: {text}"
         return None
 
 
@@ -133,6 +133,12 @@ def _answer_as_a_b200() -> None:
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+
+    def refuse(kind: type, *_: object, **__: object) -> None:
+        raise RuntimeError(f"the emulator does not stand in for torch.cuda.{kind.__name__}")
+
+    for kind in (torch.cuda.CUDAGraph, torch.cuda.Event, torch.cuda.Stream):
+        kind.__new__ = refuse  # type: ignore[assignment]
 
     class Generator(torch.Generator):  # Random numbers are drawn by the CPU's kernels too.
         def __new__(cls, device: object = None) -> "Generator":

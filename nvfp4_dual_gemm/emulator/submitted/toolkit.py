@@ -22,6 +22,7 @@ NO_CUTLASS = "is not installed, and an empty file stood in for it"
 
 _HERE = Path(__file__).resolve().parent
 _TORCH = Path(torch.__file__).parent
+_LIBRARIES = ("cuda", "cudart", "cublas", "cublasLt")  # Files often link cuBLAS and never call it.
 # With a version of their own, these are not mistaken for those of the libcudart that torch loads.
 _EXPORTS = """EMULATOR {
   global: cu*; __cuda*; emulator_*; __wrap_*; extern "C++" { c10::cuda::*; at::cuda::*; };
@@ -67,7 +68,7 @@ def installed(library: Path, file: Path) -> Iterator[None]:
         "bin/emulated-g++": _LINKER.format(
             link=f'{shlex.join(link)} "-L${{0%/*}}/../lib"', compiler=shlex.quote(build.compiler())
         ),
-        **{f"lib/lib{name}.so": "/* The emulator has it all. */" for name in ("cuda", "cudart")},
+        **{f"lib/lib{name}.so": "/* An empty linker script. */" for name in _LIBRARIES},
         # The contest's runner has CUTLASS, and many files include it without using it.
         **{
             f"include/{header}": f'#warning "{header} {NO_CUTLASS}"\n'
