@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from .._library import rules
 from .._library.rounding import round_linear, round_weights
 from . import forms
-from .layers import FusedExperts, PackedLinear, fuse_mlps, swap
+from .layers import FusedExperts, PackedLinear, swap
 from .quantizer import Quantizer, Scheme
 from .saving import export_scheme
 
@@ -30,10 +30,10 @@ def convert(model: Any, exclude: list[str], quantize_input: bool | None) -> None
         )
     for name in list(layers):
         swap(model, name, layers.pop(name))
-    fuse_mlps(model)
-    model.config.quantization_config = scheme = Scheme(**export_scheme(model))
+    scheme = Scheme(**export_scheme(model))
     model.hf_quantizer, model.is_quantized = Quantizer(scheme), True
     model.quantization_method = scheme.quant_method
+    model.hf_quantizer.postprocess_model(model)  # This fuses the MLPs, as after loading.
 
 
 def _require_convertible(model: Any) -> None:

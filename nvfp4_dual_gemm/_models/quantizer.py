@@ -67,7 +67,6 @@ class Quantizer(HfQuantizer):
     def update_dtype(self, dtype: torch.dtype) -> torch.dtype:
         if dtype not in rules.HALF_DTYPES:
             raise ValueError(f"dtype must be torch.bfloat16 or torch.float16, but is {dtype}")
-        self._dtype = dtype
         return dtype
 
     def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> None:
@@ -101,7 +100,7 @@ class Quantizer(HfQuantizer):
                 raise ValueError(
                     f"{name} must be {tuple(shape)} in this model, but is {tuple(found)}"
                 )
-        restorer = Restorer(self._dtype, self.quantization_config.quantize_input)
+        restorer = Restorer(model.config.dtype, self.quantization_config.quantize_input)
         for layer in self._layers:
             restorer.restore(model, layer)
         self._layers, self._shapes = [], {}

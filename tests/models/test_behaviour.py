@@ -49,6 +49,12 @@ def test_a_converted_model_is_saved_and_loaded_with_the_same_logits(kind, folder
     assert distance(logits(model), original) > 0.02
 
 
+def test_a_model_that_asks_whether_it_is_quantised_gets_one_answer(folder):
+    model = quantize_model(build("jamba", num_experts=4))
+    model.save_pretrained(folder)
+    assert torch.equal(logits(load_model(folder)), logits(model))
+
+
 def test_from_pretrained_itself_reads_a_saved_model(folder):
     model = quantize_model(build("qwen3_moe"))
     model.save_pretrained(folder)
