@@ -128,11 +128,13 @@ def build(
     # Hidden symbols keep two builds in one process from sharing their inline variables.
     host = ["-O2", "-fvisibility=hidden"]
     both = ["-I.", *(f"-D{define}" for define in defines)]
+    # torch would forbid conversions that plain nvcc allows.
+    device = [f"-U__CUDA_NO_{name}_CONVERSIONS__" for name in ("HALF", "BFLOAT16")]
     recipe = {
         "cpp_sources": f'#include "{launcher}"' if launcher else "",
         "cuda_sources": [f'#include "{file}"' for file in kernels],
         "extra_cflags": host + both,
-        "extra_cuda_cflags": [*nvcc_flags(target), f"-Xcompiler={','.join(host)}", *both],
+        "extra_cuda_cflags": [*nvcc_flags(target), f"-Xcompiler={','.join(host)}", *device, *both],
     }
     identity = repr((sources, recipe, cuda, version, torch.__version__, cache_root()))
     name = f"nvfp4_{target}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"

@@ -15,7 +15,11 @@ from nvfp4_dual_gemm import _build, _jit
 SOURCES = {
     "inner/answer.h": 'extern "C" [[gnu::visibility("default")]] int answer() { return ANSWER; }',
     "host.cpp": '#include "inner/answer.h"',
-    "inner/device.cu": '#include "inner/answer.h"\n__global__ void kernel() {}',
+    "inner/device.cu": """
+        #include <cuda_bf16.h>
+        #include "inner/answer.h"
+        __global__ void as_under_plain_nvcc(half* x, nv_bfloat16* y) { *x = 1.f, *y = 1.f; }
+    """,
 }
 
 
