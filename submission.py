@@ -227,7 +227,6 @@ SOURCES["core/problem.h"] = r"""
 
 namespace nvfp4 {
 
-// A matrix for each batch. Both addresses and all strides are positive multiples of 16.
 struct Operand {
   const void* data;  // Rows of E2M1 codes, two to a byte.
   int64_t row_stride_bytes, batch_stride_bytes;
@@ -235,7 +234,6 @@ struct Operand {
   int64_t scales_batch_stride_bytes;
 };
 
-// c = silu(a @ b1.T) * (a @ b2.T), for each of l batches.
 struct Problem {
   int m, n, k, l;  // Any may be zero. n is a multiple of 8, and k of 64.
   Operand a, b1, b2;
@@ -271,7 +269,6 @@ template <class... Parts>
   throw std::runtime_error((std::string("nvfp4_dual_gemm: ") + ... + to_text(parts)));
 }
 
-// The message is put together only on failure.
 template <class... Parts>
 void require(bool holds, const Parts&... parts) {
   if (!holds) fail(parts...);
@@ -288,7 +285,6 @@ inline void check_cuda(cudaError_t status, const char* call) {
 
 SOURCES["core/rules.h"] = r"""
 // The rules that any launcher holds a tensor to. A refusal names the argument, the rule and the
-// value. Nothing here sees torch, so the emulator refuses exactly what a GPU build does.
 #pragma once
 
 #include <algorithm>
@@ -330,7 +326,6 @@ inline bool is_empty(const TensorView& t) {
   return std::count(t.sizes, t.sizes + std::min(t.rank, kMaxRank), 0) > 0;
 }
 
-// `t` must be on the GPU that holds the call's first argument.
 inline void require_device(const char* name, const TensorView& t, const char* first_name,
                            const TensorView& first) {
   require(t.device >= 0, name, " must be a CUDA tensor, but is not on a GPU");
@@ -342,7 +337,6 @@ inline void require_dtype(const char* name, const TensorView& t, std::string_vie
   require(t.dtype == dtype, name, " must have dtype ", dtype, ", but has ", t.dtype);
 }
 
-// `axes` spells the shape out for the reader, as in "(M, K/2, L)".
 inline void require_rank(const char* name, const TensorView& t, int rank, const char* axes) {
   if (t.rank == rank) return;
   fail(name, " must have shape ", axes, ", but has ", tuple_text(t.sizes, t.rank));
@@ -355,7 +349,6 @@ inline void require_shape(const char* name, const TensorView& t, Dims shape, con
        tuple_text(t.sizes, t.rank));
 }
 
-// Holds the leading dimensions to `strides`. One of size 1 is never stepped along, so it is free.
 inline void require_strides(const char* name, const TensorView& t, Dims strides,
                             const char* order) {
   if (is_empty(t)) return;
@@ -375,7 +368,6 @@ inline void require_aligned(const char* name, const TensorView& t) {
           " past one");
 }
 
-// Returns the size called `axis`, which the argument `name` gave.
 inline int checked_size(const char* name, const char* axis, int64_t size, int multiple_of = 1) {
   require(size % multiple_of == 0, name, " must have ", axis, " a multiple of ", multiple_of,
           ", but has ", axis, " = ", size);
@@ -384,7 +376,6 @@ inline int checked_size(const char* name, const char* axis, int64_t size, int mu
   return static_cast<int>(size);
 }
 
-// The stride of dimension `dim` of a tensor of bytes, or `dense` where no step is ever taken.
 inline int64_t checked_stride(const char* name, const TensorView& t, int dim, const char* what,
                               int64_t dense, int64_t least = kAlignmentBytes) {
   if (is_empty(t)) return kAlignmentBytes;
@@ -395,8 +386,6 @@ inline int64_t checked_stride(const char* name, const TensorView& t, int dim, co
   return stride;
 }
 
-// Takes (rows, K/2) or (rows, K/2, L), with the shape and dtype already checked. The scales are
-// left to the caller.
 inline Operand checked_codes(const char* name, const TensorView& t) {
   require(is_empty(t) || t.strides[1] == 1, name, " must have stride 1 along K, but has ",
           t.strides[1]);
@@ -405,15 +394,12 @@ inline Operand checked_codes(const char* name, const TensorView& t) {
   return {t.data, row_stride, checked_stride(name, t, 2, "batch", t.sizes[0] * row_stride)};
 }
 
-// The sizes of a call whose `a` has rows of `k` elements.
 inline Problem checked_sizes(const TensorView& a, int64_t k, const char* b_name,
                              const TensorView& b) {
   return {checked_size("a", "M", a.sizes[0]), checked_size(b_name, "N", b.sizes[0], 8),
           checked_size("a", "K", k, 64), a.rank == 3 ? checked_size("a", "L", a.sizes[2]) : 1};
 }
 
-// CTAs write the output while others still read, so it may not lie within the span of an input,
-// whose elements are bytes. The output is dense, and its elements take two bytes.
 inline void require_apart(const char* output_name, const TensorView& output, const char* name,
                           const TensorView& input) {
   if (is_empty(output) || is_empty(input)) return;
@@ -493,7 +479,6 @@ inline Problem contest_problem(const TensorView (&t)[7]) {
 
 SOURCES["core/plan.h"] = r"""
 // The seam between kernels and launchers. A config turns a Problem into a Plan and launches
-// nothing; a launcher decides where the Plan runs and knows no kernel.
 #pragma once
 
 #include <cstdint>
@@ -509,7 +494,6 @@ struct Plan {
   unsigned ctas_per_cluster = 1;
   unsigned threads = 0;
   unsigned shared_bytes = 0;
-  // Device memory for this launch alone, holding anything, at a multiple of 16 bytes.
   size_t workspace_bytes = 0;
   size_t workspace_offset = 0;              // Where in `params` its address goes.
   alignas(128) unsigned char params[1152];  // The kernel's only argument.
@@ -550,7 +534,6 @@ struct Gpu {
   int shared_bytes;  // The most that a CTA may ask for.
 };
 
-// P is Problem, or a type derived from it. None of the functions sees a size of zero.
 template <class P>
 struct Config {
   std::string_view name;
@@ -562,7 +545,6 @@ struct Config {
 template <class P>
 using Configs = std::vector<Config<P>>;
 
-// A row of a dispatch table: the config for one shape, with l = 1.
 struct Choice {
   int m, n, k;
   std::string_view config;
@@ -595,17 +577,14 @@ SOURCES["core/format.h"] = r"""
 
 namespace nvfp4 {
 
-// A scale block holds the 4 scales of 64 codes for each of 128 rows: one 32-bit word a row.
 inline constexpr int kScaleBlockRows = 128;
 inline constexpr int kScaleBlockK = 64;
 inline constexpr int kScaleBlockBytes = 512;
 
-// Where a row's word lies in its scale block.
-__host__ __device__ constexpr int scale_word_offset(int row) {
+__host__ __device__ constexpr int scale_word_offset(unsigned row) {
   return row % 32 * 16 + row % kScaleBlockRows / 32 * 4;
 }
 
-// For x >= 1. This form cannot overflow.
 __host__ __device__ constexpr int ceil_div(int x, int y) { return (x - 1) / y + 1; }
 
 }  // namespace nvfp4
@@ -621,8 +600,6 @@ SOURCES["core/launch.h"] = r"""
 
 namespace nvfp4 {
 
-// Raising a kernel's limit takes the host almost a microsecond, so a run of launches does it once.
-// A kernel asks for the same amount at every launch.
 inline void allow_shared_memory(const Plan& plan) {
   thread_local std::pair<const void*, int> allowed;  // The latest kernel, and its device.
   int device;
@@ -633,8 +610,6 @@ inline void allow_shared_memory(const Plan& plan) {
   allowed = {plan.kernel, device};
 }
 
-// Enqueues `plan`, once it has its workspace. The caller sets where in `launch`, and may add one
-// attribute of its own.
 inline void enqueue(const Plan& plan, cudaLaunchConfig_t launch = {},
                     const cudaLaunchAttribute* extra = nullptr) {
   if (!plan.kernel) return;
@@ -755,20 +730,17 @@ NVFP4_LIBRARY(TORCH_EXTENSION_NAME, library) {
 
 SOURCES["ptx/math.cuh"] = r"""
 // Special functions, conversions, and a logic instruction that the compiler would split up.
-// PTX ISA, "Floating Point Instructions", "cvt" and "lop3".
 #pragma once
 
 #include <cstdint>
 
 namespace nvfp4::ptx {
 
-// 2^x within 2 ulp.
 __device__ inline float ex2_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-// 1 / x within 1 ulp.
 __device__ inline float rcp_approx(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -780,7 +752,6 @@ __device__ inline uint32_t cvt_f16x2(float low, float high) {
   return pair;
 }
 
-// The bits of `ones` where `mask` is set, and those of `zeros` elsewhere.
 __device__ inline uint32_t lop3_select(uint32_t mask, uint32_t ones, uint32_t zeros) {
   asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(ones) : "r"(ones), "r"(zeros), "r"(mask));
   return ones;
@@ -800,32 +771,23 @@ SOURCES["core/decode.cuh"] = r"""
 
 namespace nvfp4 {
 
-// Shifting left by factors that the compiler cannot see gives the logic pipe and the multiply pipe
-// seven each of the 14 instructions below.
-static __constant__ uint32_t times_2 = 2, times_256 = 256;
+static __constant__ uint32_t times_2[] = {2, 2}, times_256 = 256;
 
-// With its sign at bit 15 and its other bits at 11 to 9, a code is an fp16 of 2^-14 times its
-// value, subnormals included. Multiplying by a scale rounds nothing: the product has at most 6
-// significant bits, and is a multiple of 2^-14 * 0.5 * 2^-9, which is fp16's smallest step.
 struct ToFloat16 {
   using Element = __half;
   using Pair = __half2;
   static constexpr float kShortBy = 0x1p14f;  // The true values over the decoded ones.
 
-  // The two scales in the low half of `bytes`.
   __device__ static Pair scales(uint32_t bytes) {
 #if __CUDA_ARCH__ >= 890
     return __nv_cvt_fp8x2_to_halfraw2(bytes, __NV_E4M3);
 #else
-    // Moved down a bit, a scale is an fp16 of 2^-8 times its value. Only a NaN carries to bit 14.
     const uint32_t high = __byte_perm(bytes, 0, 0x1404), size = high >> 1 & 0x3F803F80;
     const uint32_t bits = (high & 0x80008000) | size | ((size + 0x00800080) & 0x40004000);
     return __hmul2(reinterpret_cast<const Pair&>(bits), __float2half2_rn(256));
 #endif
   }
 
-  // The 8 codes of a word, times the first or second of `scales`. Register i holds codes i and i
-  // + 4.
   __device__ static uint4 word(uint32_t codes, Pair scales, bool second) {
     const Pair scale = second ? __high2half2(scales) : __low2half2(scales);
     const auto finish = [scale](uint32_t bits) {
@@ -833,15 +795,12 @@ struct ToFloat16 {
       const __half2 product = __hmul2(reinterpret_cast<const __half2&>(bits), scale);
       return reinterpret_cast<const uint32_t&>(product);
     };
-    // Each byte of `low` and `high` becomes the top byte of an fp16, but for bits that the mask
-    // drops. A low nibble's sign rides a carry up to bit 7; a high nibble's is there already.
-    const uint32_t low = (codes & 0x0F0F0F0F) * times_2 + 0x70707070;
+    const uint32_t low = (codes & 0x0F0F0F0F) * times_2[threadIdx.y] + 0x70707070;
     const uint32_t high = ptx::lop3_select(0x80808080, codes, codes >> 3);
     return {finish(low * times_256), finish(high * times_256), finish(low), finish(high)};
   }
 };
 
-// How a kernel that decodes is to treat its activations. The library has 16-bit formats too.
 struct Nvfp4 {
   static constexpr bool kPacked = true;
   using Decode = ToFloat16;
@@ -853,14 +812,12 @@ struct Nvfp4 {
 
 SOURCES["ptx/cluster.cuh"] = r"""
 // Where a thread is in its warp, cluster and grid, and the barriers among those.
-// PTX ISA, "Parallel Synchronization and Communication Instructions", "mapa" and "st.async".
 #pragma once
 
 #include <cstdint>
 
 namespace nvfp4::ptx {
 
-// True in one lane of a converged warp, the same one each time.
 __device__ inline bool elect_sync() {
   uint32_t elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
@@ -868,7 +825,6 @@ __device__ inline bool elect_sync() {
   return elected;
 }
 
-// The shuffle tells ptxas that the result is uniform, so what follows can use uniform registers.
 __device__ inline int warp_index() { return __shfl_sync(0xffffffff, threadIdx.x / 32, 0); }
 
 __device__ inline uint32_t cluster_ctarank() {
@@ -877,14 +833,12 @@ __device__ inline uint32_t cluster_ctarank() {
   return rank;
 }
 
-// The same place as `address`, in the shared memory of the cluster's CTA `rank`.
 __device__ inline uint32_t mapa(uint32_t address, uint32_t rank) {
   uint32_t mapped;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
   return mapped;
 }
 
-// Stores into another CTA, and credits the 16 bytes to a barrier there. Both addresses are mapped.
 __device__ inline void st_async_v4(uint32_t address, float4 v, uint32_t barrier) {
   asm volatile(
       "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
@@ -901,8 +855,6 @@ __device__ inline void cluster_wait() {
   asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");
 }
 
-// These two do nothing unless the launcher asked for a programmatic dependent launch.
-// Before sm_90 there is no such launch.
 __device__ inline void griddepcontrol_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -969,7 +921,6 @@ inline Gpu current_gpu() {
   int device;
   Gpu gpu;
   NVFP4_CHECK_CUDA(cudaGetDevice(&device));
-  // The tensor-map encoder needs a current context, which a new thread lacks until this call.
   NVFP4_CHECK_CUDA(cudaSetDevice(device));
   NVFP4_CHECK_CUDA(cudaDeviceGetAttribute(&gpu.sms, cudaDevAttrMultiProcessorCount, device));
   NVFP4_CHECK_CUDA(
@@ -987,7 +938,6 @@ const Config<P>& config_named(const Configs<P>& configs, std::string_view name) 
   fail("config must be one of ", names, "but is ", name);
 }
 
-// Takes the config with the lowest estimate, unless one is given.
 template <class P>
 const Config<P>& choose(const Configs<P>& configs, const P& p, const Gpu& gpu,
                         const Config<P>* given = nullptr) {
@@ -1034,15 +984,20 @@ inline constexpr float kLog2e = 1.4426950408889634f;
 
 // Multiplies x by factor / (1 + 2^tx), and y likewise, to a few ulp. A sigmoid through tanh.approx
 // would be cheaper, but its error is absolute and swamps the negative tail.
-//
-// One reciprocal serves both. Exponentials of -|t| keep each denominator in [1, 2], so their
-// product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
 __device__ inline void times_sigmoids(float& x, float& y, float tx, float ty, float factor) {
+#if NVFP4_ARCH == 100
+  // Special functions are the limit here, so one reciprocal serves both. Exponentials of -|t| keep
+  // each denominator in [1, 2], so their product cannot overflow, and saturation turns a NaN into 0
+  // so that it cannot reach the other.
   const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
   const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
   const float common = factor * ptx::rcp_approx((1.0f + ex) * (1.0f + ey));
   x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
   y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
+#else
+  x *= ptx::rcp_approx(fmaf(ptx::ex2_approx(tx), 1 / factor, 1 / factor));
+  y *= ptx::rcp_approx(fmaf(ptx::ex2_approx(ty), 1 / factor, 1 / factor));
+#endif
 }
 
 class Silu {
@@ -1208,7 +1163,6 @@ struct Tile {
 
 SOURCES["ptx/memory.cuh"] = r"""
 // Memory accesses, fences and CTA barriers. A shared address is always a uint32_t.
-// PTX ISA, "Data Movement and Conversion Instructions", "stmatrix", "membar / fence" and "bar".
 #pragma once
 
 #include <cstdint>
@@ -1219,9 +1173,9 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-__device__ inline uint32_t ld_shared_b32(uint32_t address) {
+__device__ inline uint32_t ld_shared_u16(uint32_t address) {
   uint32_t value;
-  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  asm volatile("ld.shared.u16 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
   return value;
 }
 
@@ -1234,7 +1188,6 @@ __device__ inline uint4 ld_shared_v4(uint32_t address) {
   return v;
 }
 
-// Stores four 8x8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
 __device__ inline void stmatrix_x4(uint32_t row_address, uint4 v) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                :
@@ -1242,15 +1195,6 @@ __device__ inline void stmatrix_x4(uint32_t row_address, uint4 v) {
                : "memory");
 }
 
-// Likewise for two matrices, each transposed. Lanes 0 to 15 give the addresses.
-__device__ inline void stmatrix_x2_trans(uint32_t row_address, uint32_t first, uint32_t second) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
-               :
-               : "r"(row_address), "r"(first), "r"(second)
-               : "memory");
-}
-
-// Stores one whole 32-byte sector. Blackwell only.
 __device__ inline void st_global_v8(void* sector, const uint32_t (&v)[8]) {
   asm volatile("st.global.L1::no_allocate.v8.b32 [%0], {%1, %2, %3, %4, %5, %6, %7, %8};"
                :
@@ -1259,12 +1203,20 @@ __device__ inline void st_global_v8(void* sector, const uint32_t (&v)[8]) {
                : "memory");
 }
 
-// Makes this thread's ordinary shared stores visible to TMA and the tensor cores.
+__device__ inline void st_release_gpu(uint64_t* flag, uint64_t value) {
+  asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
+}
+
+__device__ inline uint64_t ld_acquire_gpu(const uint64_t* flag) {
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(flag) : "memory");
+  return value;
+}
+
 __device__ inline void fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// Barrier 0 belongs to __syncthreads.
 __device__ inline void bar_sync(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
 }
@@ -1304,7 +1256,6 @@ __device__ void mma_m16n8k16(float4& d, uint4 a, uint2 b) {
   }
 }
 
-// The compiler would take this sum apart, into three instructions.
 __device__ inline const char* mad_wide(uint32_t row, uint32_t stride, const char* base) {
   asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(base) : "r"(row), "r"(stride));
   return base;
@@ -1319,7 +1270,6 @@ __device__ inline void cp_async_if(bool wanted, uint4& to, const char* from) {
       : "memory");
 }
 
-// Both write zeros, and read nothing, unless `real`.
 __device__ inline void cp_async(uint4& to, const char* from, bool real) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
                :
@@ -1689,94 +1639,6 @@ constexpr Choice kTable[] = {
 }  // namespace nvfp4::sm90
 """
 
-SOURCES["ptx/wgmma.cuh"] = r"""
-// Hopper's warpgroup MMA, with A in registers and B in shared memory, and the register budget.
-// PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate" and "setmaxnreg".
-#pragma once
-
-#include <cstdint>
-
-namespace nvfp4::ptx {
-
-// A K-major operand of 128-byte swizzled rows (PTX ISA, "Matrix Descriptor Format"). Adding
-// bytes / 16 to the result moves its start.
-__device__ constexpr uint64_t wgmma_descriptor(uint32_t address) {
-  constexpr uint64_t kBytesBetweenRowGroups = 8 * 128, kSwizzle128 = 1;
-  const uint64_t start = (address & 0x3FFFF) / 16;
-  return start | kBytesBetweenRowGroups / 16 << 32 | kSwizzle128 << 62;
-}
-
-// Orders this thread's register writes before the wgmmas that follow.
-__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-
-__device__ inline void wgmma_commit_group() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-template <int kPending>
-__device__ inline void wgmma_wait_group() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-}
-
-// Emits nothing. It keeps the compiler from moving uses of `d` across a fence or a wait.
-template <int kCount>
-__device__ inline void pin_registers(float (&d)[kCount]) {
-#pragma unroll
-  for (float& sum : d) asm volatile("" : "+f"(sum)::"memory");
-}
-
-#define NVFP4_SUMS_4(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define NVFP4_SUMS_16(d, i) \
-  NVFP4_SUMS_4(d, i), NVFP4_SUMS_4(d, i + 4), NVFP4_SUMS_4(d, i + 8), NVFP4_SUMS_4(d, i + 12)
-
-// d += a @ b.T over 16 of K, in fp16 with fp32 sums. a has 64 rows, and b two for each of d's sums.
-__device__ inline void wgmma(float (&d)[16], uint4 a, uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15},"
-      "{%16, %17, %18, %19}, %20, 1, 1, 1, 0;"
-      : NVFP4_SUMS_16(d, 0)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
-}
-
-__device__ inline void wgmma(float (&d)[32], uint4 a, uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-      " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
-      "{%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
-      : NVFP4_SUMS_16(d, 0), NVFP4_SUMS_16(d, 16)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
-}
-
-__device__ inline void wgmma(float (&d)[64], uint4 a, uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-      " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
-      " %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
-      " %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63},"
-      "{%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
-      : NVFP4_SUMS_16(d, 0), NVFP4_SUMS_16(d, 16), NVFP4_SUMS_16(d, 32), NVFP4_SUMS_16(d, 48)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
-}
-
-#undef NVFP4_SUMS_16
-#undef NVFP4_SUMS_4
-
-template <int kRegisters>
-__device__ inline void setmaxnreg_inc() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-template <int kRegisters>
-__device__ inline void setmaxnreg_dec() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-}  // namespace nvfp4::ptx
-"""
-
 SOURCES["core/pipeline.cuh"] = r"""
 // What the TMA kernels' pipelines share. A stage is 256 of K, loaded as one; a step is 64 of K.
 #pragma once
@@ -1792,13 +1654,10 @@ inline constexpr int kStepsPerStage = kStageK / kScaleBlockK;
 inline constexpr int kStageRowBytes = kStageK / 2;  // One row of TMA's widest swizzle.
 inline constexpr int kStageScaleBytes = kStepsPerStage * kScaleBlockBytes;
 
-// The most dynamic shared memory that a CTA may ask for, on Hopper and Blackwell alike.
 inline constexpr int kSharedCapacityBytes = 227 * 1024;
 
 inline constexpr int kPairCtas = 2;
 
-// A role's place in a ring of buffers. A reader waits on `phase`. A writer waits on `phase ^ 1`,
-// which passes at once on the first lap.
 template <int kStages>
 struct RingCursor {
   int stage = 0;
@@ -1815,9 +1674,83 @@ struct RingCursor {
 }  // namespace nvfp4
 """
 
+SOURCES["core/tensor_map.h"] = r"""
+// Tensor maps for codes, scales and the output, shared by both architectures.
+#pragma once
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include <array>
+
+#include "core/error.h"
+#include "core/pipeline.cuh"
+#include "core/problem.h"
+
+namespace nvfp4 {
+
+inline PFN_cuTensorMapEncodeTiled_v12000 find_tensor_map_encoder() {
+  void* encoder = nullptr;
+  cudaDriverEntryPointQueryResult found;
+  NVFP4_CHECK_CUDA(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encoder, 12000,
+                                                    cudaEnableDefault, &found));
+  require(found == cudaDriverEntryPointSuccess, "the driver has no cuTensorMapEncodeTiled");
+  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encoder);
+}
+
+inline void keep_loads_within_span(CUtensorMap& map, int64_t span_bytes) {
+  if (NVFP4_ARCH == 100 && span_bytes < 128 * 1024) map.opaque[85 / 64] &= ~(1ull << 85 % 64);
+}
+
+inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type, int element_bytes,
+                                     std::array<int64_t, 3> extents,
+                                     std::array<int64_t, 2> stride_bytes, std::array<int, 2> box,
+                                     CUtensorMapSwizzle swizzle) {
+  static const auto encode = find_tensor_map_encoder();
+  const cuuint64_t sizes[] = {cuuint64_t(extents[0]), cuuint64_t(extents[1]),
+                              cuuint64_t(extents[2])};
+  const cuuint64_t strides[] = {cuuint64_t(stride_bytes[0]), cuuint64_t(stride_bytes[1])};
+  const cuuint32_t box_sizes[] = {cuuint32_t(box[0]), cuuint32_t(box[1]), 1};
+  const cuuint32_t steps[] = {1, 1, 1};
+  alignas(128) CUtensorMap map;
+  const CUresult status =
+      encode(&map, type, 3, const_cast<void*>(data), sizes, strides, box_sizes, steps,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_NONE,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  require(status == CUDA_SUCCESS, "cuTensorMapEncodeTiled failed with CUresult ", int(status));
+  keep_loads_within_span(map, extents[0] * element_bytes + (extents[1] - 1) * stride_bytes[0] +
+                                  (extents[2] - 1) * stride_bytes[1]);
+  return CUtensorMap(map);  // A copy, as g++ may not align the caller's temporary for the driver.
+}
+
+inline CUtensorMap codes_map(const Problem& p, const Operand& codes, int rows, int box_rows) {
+  return encode_tensor_map(codes.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, {p.k / 2, rows, p.l},
+                           {codes.row_stride_bytes, codes.batch_stride_bytes},
+                           {kStageRowBytes, box_rows}, CU_TENSOR_MAP_SWIZZLE_128B);
+}
+
+inline constexpr int kStageScaleElements = kStageScaleBytes / 8;
+
+inline CUtensorMap scales_map(const Problem& p, const Operand& operand, int rows, int box_blocks) {
+  const int64_t block_row_bytes = int64_t{p.k / kScaleBlockK} * kScaleBlockBytes;
+  return encode_tensor_map(operand.scales, CU_TENSOR_MAP_DATA_TYPE_INT64, 8,
+                           {block_row_bytes / 8, ceil_div(rows, kScaleBlockRows), p.l},
+                           {block_row_bytes, operand.scales_batch_stride_bytes},
+                           {kStageScaleElements, box_blocks}, CU_TENSOR_MAP_SWIZZLE_NONE);
+}
+
+inline CUtensorMap output_map(const Problem& p, int box_columns, int box_rows,
+                              CUtensorMapSwizzle swizzle) {
+  const int64_t row_bytes = int64_t{p.n} * 2;
+  return encode_tensor_map(p.c, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, {p.n, p.m, p.l},
+                           {row_bytes, row_bytes * p.m}, {box_columns, box_rows}, swizzle);
+}
+
+}  // namespace nvfp4
+"""
+
 SOURCES["ptx/mbarrier.cuh"] = r"""
 // mbarrier: a phase ends when its arrivals and its announced bytes are all in.
-// PTX ISA, "Parallel Synchronization and Communication Instructions: mbarrier".
 #pragma once
 
 #include <cstdint>
@@ -1828,7 +1761,6 @@ __device__ inline void mbarrier_init(uint32_t barrier, uint32_t arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-// Publishes this thread's initialisations at the next CTA or cluster barrier.
 __device__ inline void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
@@ -1837,7 +1769,6 @@ __device__ inline void mbarrier_arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-// On a barrier anywhere in the cluster, by its mapped address.
 __device__ inline void mbarrier_arrive_cluster(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
@@ -1849,7 +1780,6 @@ __device__ inline void mbarrier_arrive_expect_tx(uint32_t barrier, uint32_t byte
                : "memory");
 }
 
-// Returns once the phase of this parity has ended. On a fresh barrier, parity 1 already has.
 __device__ inline void mbarrier_wait(uint32_t barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred ended;\n"
@@ -1865,7 +1795,6 @@ __device__ inline void mbarrier_wait(uint32_t barrier, uint32_t parity) {
 
 SOURCES["ptx/tma.cuh"] = r"""
 // TMA: copies of one box of a tensor map.
-// PTX ISA, "Data Movement and Conversion Instructions: Asynchronous copy".
 #pragma once
 
 #include <cuda.h>
@@ -1874,13 +1803,11 @@ SOURCES["ptx/tma.cuh"] = r"""
 
 namespace nvfp4::ptx {
 
-// L2 eviction priorities, encoded as in CUTLASS's TMA::CacheHintSm90. They never change a result.
 enum class CachePolicy : uint64_t {
   kEvictNormal = 0x1000'0000'0000'0000,
   kEvictFirst = 0x12F0'0000'0000'0000,
 };
 
-// The coordinates of a box in a tensor map, in elements, innermost first.
 struct Box {
   uint32_t x, y, z;
 };
@@ -1889,7 +1816,6 @@ __device__ inline void prefetch_tensormap(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Credits the whole box's bytes to `barrier`. What lies outside the tensor arrives as zeros.
 __device__ inline void tma_load(uint32_t destination, const CUtensorMap& map, Box box,
                                 uint32_t barrier, CachePolicy policy) {
   asm volatile(
@@ -1901,7 +1827,6 @@ __device__ inline void tma_load(uint32_t destination, const CUtensorMap& map, Bo
       : "memory");
 }
 
-// Leaves out what lies outside the tensor.
 __device__ inline void tma_store(const CUtensorMap& map, Box box, uint32_t source) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
                :
@@ -1909,7 +1834,6 @@ __device__ inline void tma_store(const CUtensorMap& map, Box box, uint32_t sourc
                : "memory");
 }
 
-// Copies from this CTA to another, and credits a barrier there. Both far addresses are mapped.
 __device__ inline void bulk_copy_to_peer(uint32_t destination, uint32_t source, uint32_t bytes,
                                          uint32_t barrier) {
   asm volatile(
@@ -1923,7 +1847,6 @@ __device__ inline void bulk_commit_group() {
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-// Returns once this thread's committed stores have read their shared memory.
 __device__ inline void bulk_wait_group_read() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
@@ -1931,672 +1854,27 @@ __device__ inline void bulk_wait_group_read() {
 }  // namespace nvfp4::ptx
 """
 
-SOURCES["core/tensor_map.h"] = r"""
-// Tensor maps for codes, scales and the output, shared by both architectures.
+SOURCES["sm90/packed.cuh"] = r"""
+// Packed operands on their way through shared memory: the ring that holds them, and how it is read.
 //
-// Every map has the coordinates (along K or N, along rows, batch) and the tensor's true extents.
-// So a box that hangs over an edge loads zeros or stores nothing, and kernels need no edge cases.
+// A dot product may visit K in any order that both operands share, so the order is whatever makes
+// the loads widest. A quad of lanes shares a row. Of each half of a stage, lane c takes codes 32c
+// to 32c + 31: 16 bytes and two scales. The first 16 serve one step, and the others the next.
 #pragma once
 
-#include <cuda.h>
-#include <cudaTypedefs.h>
-
-#include <array>
-
-#include "core/error.h"
-#include "core/pipeline.cuh"
-#include "core/problem.h"
-
-namespace nvfp4 {
-
-// Taken through the runtime so that nothing links to libcuda, and a build loads without a driver.
-inline PFN_cuTensorMapEncodeTiled_v12000 find_tensor_map_encoder() {
-  void* encoder = nullptr;
-  cudaDriverEntryPointQueryResult found;
-  NVFP4_CHECK_CUDA(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encoder, 12000,
-                                                    cudaEnableDefault, &found));
-  require(found == cudaDriverEntryPointSuccess, "the driver has no cuTensorMapEncodeTiled");
-  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encoder);
-}
-
-// On Blackwell, a box that hangs over an edge may touch any of the 128 KiB from the tensor's start,
-// unless bit 85 of the map is clear. Some drivers set it for a tensor that spans less, if that is
-// not dense, and a load can then fault. NVIDIA's remedy is to clear it: see the known issues of
-// driver 595.71.05.
-inline void keep_loads_within_span(CUtensorMap& map, int64_t span_bytes) {
-  if (NVFP4_ARCH == 100 && span_bytes < 128 * 1024) map.opaque[85 / 64] &= ~(1ull << 85 % 64);
-}
-
-inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type, int element_bytes,
-                                     std::array<int64_t, 3> extents,
-                                     std::array<int64_t, 2> stride_bytes, std::array<int, 2> box,
-                                     CUtensorMapSwizzle swizzle) {
-  static const auto encode = find_tensor_map_encoder();
-  const cuuint64_t sizes[] = {cuuint64_t(extents[0]), cuuint64_t(extents[1]),
-                              cuuint64_t(extents[2])};
-  const cuuint64_t strides[] = {cuuint64_t(stride_bytes[0]), cuuint64_t(stride_bytes[1])};
-  const cuuint32_t box_sizes[] = {cuuint32_t(box[0]), cuuint32_t(box[1]), 1};
-  const cuuint32_t steps[] = {1, 1, 1};
-  CUtensorMap map;
-  const CUresult status =
-      encode(&map, type, 3, const_cast<void*>(data), sizes, strides, box_sizes, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_NONE,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  require(status == CUDA_SUCCESS, "cuTensorMapEncodeTiled failed with CUresult ", int(status));
-  keep_loads_within_span(map, extents[0] * element_bytes + (extents[1] - 1) * stride_bytes[0] +
-                                  (extents[2] - 1) * stride_bytes[1]);
-  return map;
-}
-
-// A box is one stage of `box_rows` rows, swizzled. Stage s starts at x = s * kStageRowBytes.
-inline CUtensorMap codes_map(const Problem& p, const Operand& codes, int rows, int box_rows) {
-  return encode_tensor_map(codes.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, {p.k / 2, rows, p.l},
-                           {codes.row_stride_bytes, codes.batch_stride_bytes},
-                           {kStageRowBytes, box_rows}, CU_TENSOR_MAP_SWIZZLE_128B);
-}
-
-// Scales travel as 8-byte elements, since a box may be only 256 elements wide.
-inline constexpr int kStageScaleElements = kStageScaleBytes / 8;
-
-// A box is one stage of `box_blocks` 128-row blocks. Stage s starts at x = s * kStageScaleElements.
-inline CUtensorMap scales_map(const Problem& p, const Operand& operand, int rows, int box_blocks) {
-  const int64_t block_row_bytes = int64_t{p.k / kScaleBlockK} * kScaleBlockBytes;
-  return encode_tensor_map(operand.scales, CU_TENSOR_MAP_DATA_TYPE_INT64, 8,
-                           {block_row_bytes / 8, ceil_div(rows, kScaleBlockRows), p.l},
-                           {block_row_bytes, operand.scales_batch_stride_bytes},
-                           {kStageScaleElements, box_blocks}, CU_TENSOR_MAP_SWIZZLE_NONE);
-}
-
-// Serves fp16 and bf16 alike: a copy sees only 16-bit elements.
-inline CUtensorMap output_map(const Problem& p, int box_columns, int box_rows,
-                              CUtensorMapSwizzle swizzle) {
-  const int64_t row_bytes = int64_t{p.n} * 2;
-  return encode_tensor_map(p.c, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, {p.n, p.m, p.l},
-                           {row_bytes, row_bytes * p.m}, {box_columns, box_rows}, swizzle);
-}
-
-}  // namespace nvfp4
-"""
-
-SOURCES["sm90/reader.cuh"] = r"""
-// NVFP4 to fp16, exactly, in registers.
-//
-// A dot product does not care in which order K is visited, as long as both operands agree. So the
-// order is whatever makes the loads widest, and weights and activations share this one reader.
-// A quad of lanes shares a row. Of a stage's 256 codes lane c takes codes 64c to 64c + 63, which
-// are 32 adjacent bytes and one word of scales. Step j of the stage is every lane's block j of 16.
-#pragma once
+#include <numeric>
 
 #include "core/decode.cuh"
-#include "core/pipeline.cuh"
-#include "ptx/memory.cuh"
-
-namespace nvfp4::sm90 {
-
-inline constexpr int kStepK = 64;
-
-// One lane's share of one row, as it moves through a stage.
-class RowReader {
- public:
-  RowReader() = default;
-
-  // `row` counts from the start of the tile, and `first_row` is the tile's place in its matrix.
-  __device__ RowReader(int row, int first_row) {
-    const int quad_lane = threadIdx.x % 4;
-    codes_offset_ = row * kStageRowBytes + (2 * quad_lane ^ row % 8) * 16;
-    const int scale_row = first_row % kScaleBlockRows + row;
-    scales_offset_ = scale_row / kScaleBlockRows * kStageScaleBytes + quad_lane * kScaleBlockBytes +
-                     scale_word_offset(scale_row);
-  }
-
-  // Loads what `step` needs and earlier steps have not. Even steps load for two.
-  __device__ void load(int step, uint32_t codes, uint32_t scales) {
-    if (step == 0) scales_ = ptx::ld_shared_b32(scales + scales_offset_);
-    if (step % 2 == 0) codes_ = ptx::ld_shared_v4(codes + (codes_offset_ ^ step / 2 * 16));
-  }
-
-  // The first or second 8 codes of this lane's block in `step`, as four pairs of fp16.
-  __device__ uint4 decode(int step, int word) const {
-    const __half2 scales = __nv_cvt_fp8x2_to_halfraw2(scales_ >> step / 2 * 16, __NV_E4M3);
-    if (step % 2 == 0) return ToFloat16::word(word ? codes_.y : codes_.x, scales, false);
-    return ToFloat16::word(word ? codes_.w : codes_.z, scales, true);
-  }
-
- private:
-  uint32_t codes_offset_, scales_offset_;
-  uint4 codes_;
-  uint32_t scales_;
-};
-
-}  // namespace nvfp4::sm90
-"""
-
-SOURCES["sm90/tile.cuh"] = r"""
-// The Hopper kernel's tile: its sizes, its shared memory, and where a CTA finds its own.
-#pragma once
-
 #include "core/tensor_map.h"
-#include "ptx/tma.cuh"
-#include "sm90/reader.cuh"
-
-namespace nvfp4::sm90 {
-
-inline constexpr int kWarpgroupWarps = 4;
-inline constexpr int kWarpgroupThreads = kWarpgroupWarps * 32;
-
-// One wgmma accumulator has 64 rows of weights: B1's and B2's for a panel of 32 output columns.
-inline constexpr int kPanelColumns = 32;
-
-// CTAs come in pairs, and either way of pairing halves how much of A each decodes. Doing both
-// would take clusters of four, and an H200 cannot run 32 of those at once.
-enum class Pairing {
-  kShareA,  // Two tiles side by side. Each CTA decodes half of the rows and copies them across.
-  kSplitK,  // One tile. Each CTA sums half of K, then finishes half of the rows.
-};
-
-template <class Op_, int kRows_, int kColumns_, Pairing kPairing>
-struct TileConfig {
-  using Op = Op_;
-  static constexpr int kRows = kRows_;        // Of A and of C.
-  static constexpr int kColumns = kColumns_;  // Of C; rows of B1 and of B2.
-  static constexpr bool kSplitsK = kPairing == Pairing::kSplitK;
-
-  // What the pair covers, and one CTA's share of it.
-  static constexpr int kPairColumns = kSplitsK ? kColumns : kPairCtas * kColumns;
-  static constexpr int kPartsOfK = kSplitsK ? kPairCtas : 1;
-  static constexpr int kDecodedRows = kSplitsK ? kRows : kRows / kPairCtas;
-  static constexpr int kOutputRows = kRows / kPartsOfK;
-
-  // Four consumers would have too few registers each, so four panels go to two.
-  static constexpr int kPanels = kColumns / kPanelColumns;
-  static constexpr int kPanelsEach = kPanels == 4 ? 2 : 1;
-  static constexpr int kConsumers = kPanels / kPanelsEach;
-  static constexpr int kThreads = (2 + kConsumers) * kWarpgroupThreads;
-
-  // A thread's registers by role. A CTA starts with equal shares, in multiples of 8.
-  static constexpr int kCourierRegisters = 24;
-  static constexpr int kDecoderRegisters = 72;
-  static constexpr int kConsumerRegisters =
-      (65536 / kThreads / 8 * 8 * (2 + kConsumers) - kCourierRegisters - kDecoderRegisters) /
-      kConsumers;
-
-  // A width that does not divide 128 can straddle two blocks of scales.
-  static constexpr int kWeightScaleBlocks = kScaleBlockRows % kColumns == 0 ? 1 : 2;
-
-  // Packed operands for 256 of K, as TMA writes them.
-  struct Stage {
-    uint8_t a[kDecodedRows * kStageRowBytes];
-    uint8_t b[2][kColumns * kStageRowBytes];
-    uint8_t sfa[kStageScaleBytes];
-    uint8_t sfb[2][kWeightScaleBlocks * kStageScaleBytes];
-  };
-
-  // A in fp16 for 64 of K, as wgmma reads it. There is one slot for each step of a stage.
-  static constexpr int kSlotRowBytes = kStepK * sizeof(half);
-  using Slot = uint8_t[kRows * kSlotRowBytes];
-
-  static constexpr int kBarrierBytes = 1024;
-  static constexpr int kStages = static_cast<int>(
-      (kSharedCapacityBytes - kBarrierBytes - kStepsPerStage * sizeof(Slot)) / sizeof(Stage));
-
-  struct Shared {
-    Stage stages[kStages];
-    Slot slots[kStepsPerStage];
-    uint64_t a_loaded[kStages];
-    uint64_t b_loaded[kStages];
-    uint64_t slot_written[kStepsPerStage];
-    uint64_t slot_ready[kStepsPerStage];
-    uint64_t slot_consumed[kStepsPerStage];
-    uint64_t peer_has_room[1];
-    uint64_t peer_sums_arrived[kPanels];
-  };
-
-  static_assert(kDecodedRows % (8 * kWarpgroupWarps) == 0, "a warp decodes 8 rows at a time");
-  static_assert(kStages >= 3, "consumers, decoder and TMA each work on a stage of their own");
-  static_assert(sizeof(Stage) % 1024 == 0, "swizzled tiles start at multiples of 1024 bytes");
-  static_assert(sizeof(Shared) <= kSharedCapacityBytes);
-};
-
-template <class Op>
-struct Params {
-  CUtensorMap a, sfa, b[2], sfb[2], c;
-  int pairs_down, pairs_across;  // In one batch of C.
-  int stages;                    // For each CTA. A stage past the end of K loads as zeros.
-  ptx::CachePolicy cache_policy;
-  typename Op::Epilogue::Params epilogue;
-};
-
-// Where one CTA's share lies.
-struct Work {
-  uint32_t rank;  // In the pair.
-  uint32_t decoded_row, output_row, column, batch, first_stage;
-};
-
-// Rows vary fastest, so that CTAs which run together read the same weights.
-template <class Tile>
-__device__ Work find_work(const Params<typename Tile::Op>& params) {
-  const unsigned pair = blockIdx.x / kPairCtas, strip = pair / params.pairs_down;
-  Work work{};
-  work.rank = blockIdx.x % kPairCtas;
-  work.decoded_row = work.output_row = pair % params.pairs_down * Tile::kRows;
-  work.column = strip % params.pairs_across * Tile::kPairColumns;
-  work.batch = strip / params.pairs_across;
-  if constexpr (Tile::kSplitsK) {
-    work.first_stage = work.rank * params.stages;
-    work.output_row += work.rank * Tile::kOutputRows;
-  } else {
-    work.decoded_row += work.rank * Tile::kDecodedRows;
-    work.column += work.rank * Tile::kColumns;
-  }
-  return work;
-}
-
-}  // namespace nvfp4::sm90
-"""
-
-SOURCES["sm90/feed.cuh"] = r"""
-// The two roles that keep Hopper's consumers fed: the decoder of A, and the couriers.
-#pragma once
-
-#include "core/pipeline.cuh"
-#include "ptx/cluster.cuh"
 #include "ptx/mbarrier.cuh"
+#include "ptx/memory.cuh"
 #include "ptx/tma.cuh"
-#include "sm90/tile.cuh"
 
 namespace nvfp4::sm90 {
 
 using ptx::shared_address;
 
-// Starts loading the CTA's stage `index`. A goes first, since it has further to go.
-template <class Tile>
-__device__ void load_stage(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                           const Work& work, unsigned index) {
-  const unsigned place = index % Tile::kStages, k = work.first_stage + index;
-  const auto load = [&](void* codes, const CUtensorMap& codes_map, void* scales,
-                        const CUtensorMap& scales_map, unsigned row, uint32_t loaded) {
-    ptx::tma_load(shared_address(codes), codes_map, {k * kStageRowBytes, row, work.batch}, loaded,
-                  params.cache_policy);
-    ptx::tma_load(shared_address(scales), scales_map,
-                  {k * kStageScaleElements, row / kScaleBlockRows, work.batch}, loaded,
-                  params.cache_policy);
-  };
-  auto& stage = shared.stages[place];
-  const uint32_t a_loaded = shared_address(&shared.a_loaded[place]);
-  ptx::mbarrier_arrive_expect_tx(a_loaded, sizeof stage.a + sizeof stage.sfa);
-  load(stage.a, params.a, stage.sfa, params.sfa, work.decoded_row, a_loaded);
-
-  const uint32_t b_loaded = shared_address(&shared.b_loaded[place]);
-  ptx::mbarrier_arrive_expect_tx(b_loaded, sizeof stage.b + sizeof stage.sfb);
-  load(stage.b[0], params.b[0], stage.sfb[0], params.sfb[0], work.column, b_loaded);
-  load(stage.b[1], params.b[1], stage.sfb[1], params.sfb[1], work.column, b_loaded);
-}
-
-// The rows of slot `step` that this CTA decodes.
-template <class Tile>
-__device__ uint32_t own_rows(typename Tile::Shared& shared, const Work& work, int step) {
-  const int first = Tile::kSplitsK ? 0 : work.rank * Tile::kDecodedRows;
-  return shared_address(&shared.slots[step][first * Tile::kSlotRowBytes]);
-}
-
-// Each register that a lane decodes is its part of an 8x8 matrix. So stmatrix lays A out in the
-// very order of K in which a consumer's registers hold the weights.
-template <class Tile>
-__device__ void run_decoder(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                            const Work& work, int warp) {
-  constexpr int kGroups = Tile::kDecodedRows / kWarpgroupWarps / 8;
-  const int lane = threadIdx.x % 32, first_row = warp * kGroups * 8;
-  // Where K is split, the rows that this CTA will finish go first.
-  const int first_source_row = first_row ^ (Tile::kSplitsK ? work.rank * Tile::kOutputRows : 0);
-  RowReader readers[kGroups];
-#pragma unroll
-  for (int group = 0; group < kGroups; ++group) {
-    readers[group] = RowReader(first_source_row + 8 * group + lane / 4, work.decoded_row);
-  }
-  const uint32_t offset = (first_row + lane % 8) * Tile::kSlotRowBytes + (lane / 8 ^ lane % 8) * 16;
-
-  RingCursor<Tile::kStages> ring;
-  for (int index = 0; index < params.stages; ++index, ring.advance()) {
-    auto& stage = shared.stages[ring.stage];
-    ptx::mbarrier_wait(shared_address(&shared.a_loaded[ring.stage]), ring.phase);
-#pragma unroll
-    for (int step = 0; step < kStepsPerStage; ++step) {
-#pragma unroll
-      for (RowReader& reader : readers) {
-        reader.load(step, shared_address(stage.a), shared_address(stage.sfa));
-      }
-      ptx::mbarrier_wait(shared_address(&shared.slot_consumed[step]), index % 2 ^ 1);
-#pragma unroll
-      for (int group = 0; group < kGroups; ++group) {
-        const uint32_t rows = own_rows<Tile>(shared, work, step) + 8 * group * Tile::kSlotRowBytes;
-        ptx::stmatrix_x4(rows + offset, readers[group].decode(step, 0));
-        ptx::stmatrix_x4(rows + (offset ^ 64), readers[group].decode(step, 1));
-      }
-      __syncwarp();
-      if (lane == 0) ptx::mbarrier_arrive(shared_address(&shared.slot_written[step]));
-    }
-  }
-}
-
-// One thread for each slot does what would stall the decoder: the proxy fence, the copy to the
-// peer, and TMA.
-template <class Tile>
-__device__ void run_courier(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                            const Work& work, int step) {
-  // Step 2 is the last to read packed data. Once its slot has been written anew, consumers and
-  // decoder have all left the stage before. So that slot's courier does the reloading.
-  const bool reloads = step == 2;
-  const uint32_t peer = work.rank ^ 1;
-  const uint32_t rows = own_rows<Tile>(shared, work, step);
-  const uint32_t ready = shared_address(&shared.slot_ready[step]);
-
-  // The rest of the ring holds back, so as not to delay the loads that everyone is waiting for.
-  // Then the couriers with the most time to spare start on it.
-  const int first = kStepsPerStage - step, filled = min(Tile::kStages, params.stages);
-  if (first < filled) ptx::mbarrier_wait(shared_address(&shared.b_loaded[0]), 0);
-#pragma unroll 1
-  for (int index = first; index < filled; index += kStepsPerStage) {
-    load_stage<Tile>(params, shared, work, index);
-  }
-#pragma unroll 1
-  for (int index = 0; index < params.stages; ++index) {
-    ptx::mbarrier_wait(shared_address(&shared.slot_written[step]), index % 2);
-    ptx::fence_proxy_async();
-    if constexpr (Tile::kSplitsK) {
-      ptx::mbarrier_arrive(ready);
-    } else {
-      constexpr int kBytes = Tile::kDecodedRows * Tile::kSlotRowBytes;
-      ptx::bulk_copy_to_peer(ptx::mapa(rows, peer), rows, kBytes, ptx::mapa(ready, peer));
-      ptx::mbarrier_arrive_expect_tx(ready, kBytes);  // What the peer sends in return.
-    }
-    const int next = index - 1 + Tile::kStages;
-    if (reloads && index > 0 && next < params.stages) load_stage<Tile>(params, shared, work, next);
-  }
-  if (Tile::kSplitsK && reloads) {
-    ptx::mbarrier_arrive_cluster(ptx::mapa(shared_address(shared.peer_has_room), peer));
-  }
-}
-
-}  // namespace nvfp4::sm90
-"""
-
-SOURCES["sm90/output.cuh"] = r"""
-// What a Hopper consumer does after its last wgmma: join the halves of K, apply the gate, store.
-#pragma once
-
-#include "ptx/cluster.cuh"
-#include "ptx/mbarrier.cuh"
-#include "ptx/tma.cuh"
-#include "sm90/tile.cuh"
-
-namespace nvfp4::sm90 {
-
-// A thread's part of one panel, whose sums come in fours. Those at 4i are the gate for rows
-// 8i + 2c and 8i + 2c + 1 of the slot, then the up value for the same two, where c is the lane's
-// place in its quad. The quad picks the column.
-template <class Tile>
-using PanelSums = float[Tile::kRows / 2];
-
-// Named barriers: one for each panel's store, then one for each consumer's turn.
-inline constexpr int kFirstPanelBarrier = 1;
-inline constexpr int kFirstTurnBarrier = 8;
-
-// One panel on its way out.
-template <class Tile>
-class PanelOutput {
- public:
-  __device__ PanelOutput(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                         int panel)
-      : panel_(panel),
-        scratch_(find_scratch(params, shared, panel)),
-        arrived_(ptx::shared_address(&shared.peer_sums_arrived[panel])) {}
-
-  // The second half of the sums is for the rows that the peer finishes.
-  __device__ void send_half(const PanelSums<Tile>& sums, uint32_t peer) const {
-    if (thread() == 0) ptx::mbarrier_arrive_expect_tx(arrived_, sizeof scratch_.peer_sums);
-    const uint32_t inbox = ptx::mapa(ptx::shared_address(&scratch_.peer_sums[0][thread()]), peer);
-    const uint32_t arrived = ptx::mapa(arrived_, peer);
-#pragma unroll
-    for (int i = 0; i < kFours; ++i) {
-      const float* s = &sums[4 * (kFours + i)];
-      ptx::st_async_v4(inbox + i * sizeof scratch_.peer_sums[0], {s[0], s[1], s[2], s[3]}, arrived);
-    }
-  }
-
-  __device__ void add_peers_half(PanelSums<Tile>& sums) const {
-    ptx::mbarrier_wait(arrived_, 0);
-#pragma unroll
-    for (int i = 0; i < kFours; ++i) {
-      float* s = &sums[4 * i];
-      const float4 theirs = scratch_.peer_sums[i][thread()];
-      s[0] += theirs.x, s[1] += theirs.y, s[2] += theirs.z, s[3] += theirs.w;
-    }
-  }
-
-  // Finishes the outputs, transposes them into rows of C with a 64-byte swizzle, and starts TMA.
-  __device__ void store(const PanelSums<Tile>& sums, const typename Tile::Op::Epilogue& epilogue,
-                        const Params<typename Tile::Op>& params, const Work& work) const {
-    const auto row_of = epilogue.row(0);
-    const auto two_outputs = [&](const float* s) {
-      float first = s[0], second = s[1];
-      epilogue.early(first, second, row_of, row_of);
-      return epilogue.pack(epilogue.combine(first, s[2], row_of),
-                           epilogue.combine(second, s[3], row_of));
-    };
-    const int warp = thread() / 32, row = thread() % 16;
-    const int column = (warp ^ row / 2 % 4) * 8;
-#pragma unroll
-    for (int i = 0; i < kFours; i += 2) {
-      ptx::stmatrix_x2_trans(ptx::shared_address(&scratch_.output[8 * i + row][column]),
-                             two_outputs(&sums[4 * i]), two_outputs(&sums[4 * i + 4]));
-    }
-    ptx::fence_proxy_async();
-    ptx::bar_sync(kFirstPanelBarrier + panel_, kWarpgroupThreads);
-    if (thread() == 0) {
-      ptx::tma_store(params.c, {work.column + panel_ * kPanelColumns, work.output_row, work.batch},
-                     ptx::shared_address(scratch_.output));
-      ptx::bulk_commit_group();
-    }
-  }
-
- private:
-  static constexpr int kFours = Tile::kOutputRows / 8;  // Of sums that a thread finishes.
-  static constexpr int kFreeStages = Tile::kStages - 1;
-
-  struct Scratch {
-    uint16_t output[Tile::kOutputRows][kPanelColumns];
-    float4 peer_sums[Tile::kSplitsK ? kFours : 1][kWarpgroupThreads];
-  };
-  static_assert(sizeof(Scratch) % 512 == 0, "the 64-byte swizzle repeats every 512 bytes");
-  static_assert(ceil_div(Tile::kPanels, kFreeStages) * sizeof(Scratch) <=
-                sizeof(typename Tile::Stage));
-
-  // When any consumer finishes, the others may still be reading the last stage, but no earlier
-  // one. So the panels spread their scratch space over the rest of the ring.
-  __device__ static Scratch& find_scratch(const Params<typename Tile::Op>& params,
-                                          typename Tile::Shared& shared, unsigned panel) {
-    auto& stage = shared.stages[(params.stages + panel % kFreeStages) % Tile::kStages];
-    return reinterpret_cast<Scratch*>(&stage)[panel / kFreeStages];
-  }
-
-  __device__ static int thread() { return threadIdx.x % kWarpgroupThreads; }
-
-  const int panel_;
-  Scratch& scratch_;
-  const uint32_t arrived_;
-};
-
-}  // namespace nvfp4::sm90
-"""
-
-SOURCES["sm90/kernel.cuh"] = r"""
-// The Hopper kernel. Its tensor cores have no FP4, so both operands are decoded to fp16 on the way.
-//
-// It computes the transposed product, because wgmma takes only its first operand from registers:
-// the weights are decoded there and go no further, and A is decoded into shared memory. A stage is
-// 256 of K, packed; a step is 64 of K, and has a slot for its decoded A.
-//
-//   warpgroup 0   couriers, one thread for each slot: fences, copies to the peer, TMA
-//   warpgroup 1   the decoder: A, from stages into slots
-//   the others    consumers: decode B1 and B2, multiply them by the slots, finish the output
-//
-//   barrier            who arrives                   who waits    what is then safe
-//   a_loaded           TMA's bytes                   the decoder  reading the stage's A
-//   b_loaded           TMA's bytes                   consumers    reading the stage's weights
-//   slot_written       the decoder's warps           its courier  publishing the slot; for slot 2,
-//                                                                 reloading the stage before
-//   slot_ready         its courier, the peer's copy  consumers    multiplying by the slot
-//   slot_consumed      the warps of all consumers    the decoder  refilling the slot, here and in
-//                      that use these rows                        a peer that shares A
-//   peer_has_room      the peer's courier            consumers    sending sums to the peer
-//   peer_sums_arrived  the peer's bytes              a consumer   adding them
-#pragma once
-
-#include "ptx/wgmma.cuh"
-#include "sm90/feed.cuh"
-#include "sm90/output.cuh"
-
-namespace nvfp4::sm90 {
-
-// A lane's rows of one panel. A fragment's row g comes from B1 and its row g + 8 from B2, so a
-// column's gate and up values meet in one thread.
-struct WeightReader {
-  RowReader gate, up;
-
-  template <class Stage>
-  __device__ void load(int step, const Stage& stage) {
-    gate.load(step, shared_address(stage.b[0]), shared_address(stage.sfb[0]));
-    up.load(step, shared_address(stage.b[1]), shared_address(stage.sfb[1]));
-  }
-
-  __device__ void decode(int step, uint4 (&fragments)[4]) const {
-#pragma unroll
-    for (int word = 0; word < 2; ++word) {
-      const uint4 g = gate.decode(step, word), u = up.decode(step, word);
-      fragments[2 * word] = {g.x, u.x, g.y, u.y};
-      fragments[2 * word + 1] = {g.z, u.z, g.w, u.w};
-    }
-  }
-};
-
-// Starts one panel's four wgmmas for a step, and waits for the four before them.
-template <int kSums>
-__device__ void multiply_step(float (&sums)[kSums], const uint4 (&fragments)[4], uint64_t slot) {
-  constexpr int kWgmmaRowBytes = 16 * sizeof(half);
-  ptx::wgmma_fence();
-#pragma unroll
-  for (int i = 0; i < 4; ++i) ptx::wgmma(sums, fragments[i], slot + i * kWgmmaRowBytes / 16);
-  ptx::wgmma_commit_group();
-  ptx::wgmma_wait_group<1>();
-}
-
-// Releases a slot with one arrival from this warp in each CTA that writes to it.
-template <class Tile>
-class SlotReleaser {
- public:
-  __device__ SlotReleaser(typename Tile::Shared& shared, const Work& work)
-      : barriers_(shared_address(shared.slot_consumed)),
-        arrives_(threadIdx.x % 32 < (Tile::kSplitsK ? 1 : kPairCtas)) {
-    if constexpr (!Tile::kSplitsK) barriers_ = ptx::mapa(barriers_, work.rank ^ threadIdx.x % 2);
-  }
-
-  __device__ void release_if(bool wanted, int step) const {
-    if (!(arrives_ & wanted)) return;
-    const uint32_t barrier = barriers_ + step * sizeof(uint64_t);
-    Tile::kSplitsK ? ptx::mbarrier_arrive(barrier) : ptx::mbarrier_arrive_cluster(barrier);
-  }
-
- private:
-  uint32_t barriers_;
-  bool arrives_;
-};
-
-// The main loop. While the tensor cores work on one panel's step, the next one is decoded and the
-// one after that is read.
-template <class Tile>
-__device__ void multiply(PanelSums<Tile> (&sums)[Tile::kPanelsEach],
-                         const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                         const Work& work, int consumer) {
-  constexpr int kLastStep = kStepsPerStage - 1;
-  const uint64_t first_slot = ptx::wgmma_descriptor(shared_address(shared.slots));
-  const SlotReleaser<Tile> slots(shared, work);
-  RingCursor<Tile::kStages> ring;
-  WeightReader weights[Tile::kPanelsEach];
-#pragma unroll
-  for (int p = 0; p < Tile::kPanelsEach; ++p) {
-    const int panel = consumer * Tile::kPanelsEach + p;
-    const RowReader row(panel * kPanelColumns + threadIdx.x % kWarpgroupThreads / 4, work.column);
-    weights[p] = {row, row};
-  }
-  ptx::mbarrier_wait(shared_address(&shared.b_loaded[0]), 0);
-#pragma unroll
-  for (WeightReader& reader : weights) reader.load(0, shared.stages[0]);
-
-  int index = 0;
-  do {
-    const bool last = index == params.stages - 1;
-#pragma unroll
-    for (int step = 0; step < kStepsPerStage; ++step) {
-#pragma unroll
-      for (int p = 0; p < Tile::kPanelsEach; ++p) {
-        uint4 fragments[4];
-        weights[p].decode(step, fragments);
-        if (step == kLastStep && p == 0) {
-          if (!last) ring.advance();  // Reading the last stage again is cheaper than a branch.
-          ptx::mbarrier_wait(shared_address(&shared.b_loaded[ring.stage]), ring.phase);
-        }
-        weights[p].load((step + 1) % kStepsPerStage, shared.stages[ring.stage]);
-
-        if (p == 0) ptx::mbarrier_wait(shared_address(&shared.slot_ready[step]), index % 2);
-        multiply_step(sums[p], fragments, first_slot + step * sizeof(typename Tile::Slot) / 16);
-        // The step before is now complete. Nobody waits for the last stage's slots.
-        if (p == 0 && step == 0) slots.release_if(index > 0, kLastStep);
-        if (p == 0 && step > 0) slots.release_if(!last, step - 1);
-      }
-      // Consumers take turns at the last stage, so one's sums travel while the next multiplies.
-      if (Tile::kSplitsK && last) {
-        if (step == 0 && consumer > 0) {
-          ptx::bar_sync(kFirstTurnBarrier + consumer, 2 * kWarpgroupThreads);
-        }
-        if (step == kLastStep && consumer + 1 < Tile::kConsumers) {
-          ptx::bar_arrive(kFirstTurnBarrier + consumer + 1, 2 * kWarpgroupThreads);
-        }
-      }
-    }
-  } while (++index < params.stages);
-  ptx::wgmma_wait_group<0>();
-}
-
-template <class Tile>
-__device__ void run_consumer(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                             const Work& work, int consumer) {
-  const typename Tile::Op::Epilogue epilogue(params.epilogue, Nvfp4::kSumScale, 0);
-  const auto output = [&](int p) {
-    return PanelOutput<Tile>(params, shared, consumer * Tile::kPanelsEach + p);
-  };
-  PanelSums<Tile> sums[Tile::kPanelsEach] = {};
-#pragma unroll
-  for (auto& panel : sums) ptx::pin_registers(panel);
-  multiply<Tile>(sums, params, shared, work, consumer);
-#pragma unroll
-  for (auto& panel : sums) ptx::pin_registers(panel);
-
-  if constexpr (Tile::kSplitsK) {
-    ptx::mbarrier_wait(shared_address(shared.peer_has_room), 0);
-#pragma unroll
-    for (int p = 0; p < Tile::kPanelsEach; ++p) output(p).send_half(sums[p], work.rank ^ 1);
-  } else {
-    ptx::cluster_arrive_relaxed();  // Every copy from the peer is in.
-  }
-#pragma unroll
-  for (int p = 0; p < Tile::kPanelsEach; ++p) {
-    if constexpr (Tile::kSplitsK) output(p).add_peers_half(sums[p]);
-    output(p).store(sums[p], epilogue, params, work);
-  }
-  // Shared memory must outlive the copies that read it.
-  if constexpr (!Tile::kSplitsK) ptx::cluster_wait();
-  ptx::bulk_wait_group_read();
-}
+inline constexpr int kHalfK = kStageK / 2;
 
 template <int kCount>
 __device__ void init_barriers(uint64_t (&barriers)[kCount], int arrivals) {
@@ -2604,55 +1882,1091 @@ __device__ void init_barriers(uint64_t (&barriers)[kCount], int arrivals) {
   for (uint64_t& barrier : barriers) ptx::mbarrier_init(shared_address(&barrier), arrivals);
 }
 
-// Three warps share the set-up, so that little stands before the first load.
-template <class Tile>
-__device__ void set_up(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                       int warp) {
-  if (warp == 0) {
-    init_barriers(shared.a_loaded, 1);
-    init_barriers(shared.b_loaded, 1);
-    ptx::fence_mbarrier_init();
-  } else if (warp == 1) {
-    for (const CUtensorMap* map : {&params.a, &params.sfa, &params.b[0], &params.sfb[0],
-                                   &params.b[1], &params.sfb[1], &params.c}) {
-      ptx::prefetch_tensormap(*map);
+// 256 of K for kRows rows of each matrix, as TMA writes them. The rows start at a multiple of
+// kRows.
+template <int kMatrices_, int kRows>
+struct PackedStage {
+  static constexpr int kMatrices = kMatrices_;
+  static constexpr int kScaleBlocks =
+      ceil_div(kScaleBlockRows - std::gcd(kRows, kScaleBlockRows) + kRows, kScaleBlockRows);
+
+  alignas(1024) uint8_t codes[kMatrices][kRows * kStageRowBytes];
+  uint8_t scales[kMatrices][kScaleBlocks * kStageScaleBytes];
+
+  struct Maps {
+    CUtensorMap codes[kMatrices], scales[kMatrices];
+  };
+
+  static Maps maps(const Problem& p, const Operand* operands, int rows) {
+    Maps maps;
+    for (int i = 0; i < kMatrices; ++i) {
+      maps.codes[i] = codes_map(p, operands[i], rows, kRows);
+      maps.scales[i] = scales_map(p, operands[i], rows, kScaleBlocks);
     }
-  } else if (warp == 2) {
-    constexpr int kReaders = Tile::kConsumers * (Tile::kSplitsK ? 1 : kPairCtas);
-    init_barriers(shared.slot_written, kWarpgroupWarps);
-    init_barriers(shared.slot_ready, 1);
-    init_barriers(shared.slot_consumed, kReaders * kWarpgroupWarps);
-    init_barriers(shared.peer_has_room, 1);
-    init_barriers(shared.peer_sums_arrived, 1);
-    ptx::fence_mbarrier_init();
+    return maps;
+  }
+};
+
+template <class Stage, int kStages_>
+struct PackedRing {
+  static constexpr int kStages = kStages_;
+  using Cursor = RingCursor<kStages>;
+
+  Stage stages[kStages];
+  uint64_t loaded[kStages], free[kStages];
+
+  __device__ void set_up(const typename Stage::Maps& maps, int reader_warps) {
+    for (const CUtensorMap& map : maps.codes) ptx::prefetch_tensormap(map);
+    for (const CUtensorMap& map : maps.scales) ptx::prefetch_tensormap(map);
+    init_barriers(loaded, 1);
+    init_barriers(free, reader_warps);
+  }
+
+  __device__ void wait_until_free(Cursor at) {
+    ptx::mbarrier_wait(shared_address(&free[at.stage]), at.phase ^ 1);
+  }
+
+  __device__ void load(Cursor at, const typename Stage::Maps& maps, uint32_t half, uint32_t row,
+                       uint32_t batch, ptx::CachePolicy policy) {
+    const uint32_t barrier = shared_address(&loaded[at.stage]);
+    ptx::mbarrier_arrive_expect_tx(barrier, sizeof(Stage));
+#pragma unroll
+    for (int i = 0; i < Stage::kMatrices; ++i) {
+      ptx::tma_load(shared_address(stages[at.stage].codes[i]), maps.codes[i],
+                    {half * (kStageRowBytes / 2), row, batch}, barrier, policy);
+      ptx::tma_load(shared_address(stages[at.stage].scales[i]), maps.scales[i],
+                    {half * (kStageScaleElements / 2), row / kScaleBlockRows, batch}, barrier,
+                    policy);
+    }
+  }
+
+  __device__ void wait_until_loaded(Cursor at) {
+    ptx::mbarrier_wait(shared_address(&loaded[at.stage]), at.phase);
+  }
+
+  // For a whole warp, whose reads must be behind a warp barrier.
+  __device__ void release(Cursor at) {
+    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(shared_address(&free[at.stage]));
+  }
+};
+
+// The first of the kRun rows that a quad takes, among a warp's 8 * kRun. The quads that load at the
+// same time are kept 4 rows apart, so that the swizzle sends them to different banks.
+template <int kRun>
+__device__ uint32_t quad_row(uint32_t quad) {
+  return (quad & 1) * 4 + quad / 2 * kRun % 4 + quad / 2 * kRun / 4 * 8;
+}
+
+// Where a lane's share of a row lies in a stage.
+struct RowOffsets {
+  uint32_t codes, scales;
+
+  RowOffsets() = default;
+
+  // `row` counts from the stage's first, which is `first_row` in its matrix.
+  __device__ RowOffsets(uint32_t row, uint32_t first_row) {
+    const uint32_t lane = threadIdx.x % 4, scale_row = first_row % kScaleBlockRows + row;
+    codes = row * kStageRowBytes + (lane ^ row % 8) * 16;
+    scales = scale_row / kScaleBlockRows * kStageScaleBytes + scale_word_offset(scale_row) +
+             lane / 2 * kScaleBlockBytes + lane % 2 * 2;
+  }
+};
+
+// A lane's share of one row, for half of a stage.
+template <class Decode>
+class RowShare {
+ public:
+  // `next` counts rows on from that of `at`, within an aligned run.
+  template <class Stage>
+  __device__ void load(const Stage& stage, int half, RowOffsets at, int matrix = 0, int next = 0) {
+    const uint32_t codes = (at.codes ^ (4 * half ^ next) * 16) + next * kStageRowBytes;
+    const uint32_t scales = at.scales + half * kStageScaleBytes / 2 + scale_word_offset(next);
+    codes_ = ptx::ld_shared_v4(shared_address(stage.codes[matrix]) + codes);
+    scales_ = ptx::ld_shared_u16(shared_address(stage.scales[matrix]) + scales);
+  }
+
+  // The first or second 8 of this lane's codes in `step`.
+  __device__ uint4 decode(int step, int word) const {
+    const uint32_t words[] = {codes_.x, codes_.y, codes_.z, codes_.w};
+    return Decode::word(words[step % 2 * 2 + word], Decode::scales(scales_), step % 2);
+  }
+
+ private:
+  uint4 codes_;
+  uint32_t scales_;
+};
+
+}  // namespace nvfp4::sm90
+"""
+
+SOURCES["sm90/schedule.cuh"] = r"""
+// The order of work. A worker is a CTA, or a pair of them, and stays for the whole launch.
+//
+// Workers first take whole tiles in turn. Where a last wave would leave many idle, the remaining
+// tiles are shared: laid end to end along K, and cut into one equal range for each worker.
+#pragma once
+
+#include <algorithm>
+
+#include "core/divisor.cuh"
+#include "core/format.h"
+#include "core/problem.h"
+
+namespace nvfp4::sm90 {
+
+// Where a tile lies. Its first `rows` rows exist.
+struct Place {
+  uint32_t row, rows, column, batch;
+  int64_t c_row;  // Counted over all batches.
+};
+
+// Numbers the tiles of kRows x kColumns. The library has another order, for experts.
+template <int kRows, int kColumns, bool kRouted>
+struct TileOrder {
+  // Tiles run down a band, then across it, so that those which run together share their operands.
+  static constexpr uint32_t kBand = 16;
+
+  uint32_t m, tiles;
+  Divisor batch_tiles, band_tiles, last_band;
+
+  static int64_t count(const Problem& p) {
+    return int64_t{ceil_div(p.m, kRows)} * ceil_div(p.n, kColumns) * p.l;
+  }
+
+  static TileOrder of(const Problem& p) {
+    const uint32_t down = ceil_div(p.m, kRows), across = ceil_div(p.n, kColumns);
+    return {uint32_t(p.m), uint32_t(count(p)), Divisor(down * across),
+            Divisor(std::min(down, +kBand) * across), Divisor((down - 1) % kBand + 1)};
+  }
+
+  __device__ uint32_t size() const { return tiles; }
+
+  __device__ Place locate(uint32_t index) const {
+    const uint32_t batch = batch_tiles.quotient(index);
+    index -= batch * batch_tiles.value;
+    const uint32_t band = band_tiles.quotient(index);
+    index -= band * band_tiles.value;
+    const bool last = (band + 1) * kBand * kRows >= m;
+    const uint32_t across = last ? last_band.quotient(index) : index / kBand;
+    const uint32_t row = (band * kBand + index - across * (last ? last_band.value : kBand)) * kRows;
+    return {row, min(m - row, kRows), across * kColumns, batch, int64_t{batch} * m + row};
+  }
+};
+
+// Part of a tile's K, counted in halves of a stage.
+struct Piece {
+  uint32_t tile, first, halves;
+};
+
+struct Schedule {
+  uint32_t workers, shared_tiles, tile_halves;
+  Divisor tile_grains;
+  uint32_t range, longer_ranges;  // In grains. The first few ranges have one more.
+
+  Schedule(uint32_t workers, uint32_t shared_tiles, uint32_t halves, uint32_t grains)
+      : workers(workers),
+        shared_tiles(shared_tiles),
+        tile_halves(halves),
+        tile_grains(grains),
+        range(shared_tiles * grains / workers),
+        longer_ranges(shared_tiles * grains % workers) {}
+
+  __device__ uint32_t range_start(uint32_t worker) const {
+    return worker * range + min(worker, longer_ranges);
+  }
+
+  // Calls visit(piece) for all of a worker's work. It takes its range backwards: the one piece that
+  // another worker will wait for comes first, and the one for which it must wait comes last.
+  template <int kGrain, class Visit>
+  __device__ void for_each(uint32_t worker, uint32_t tiles, Visit visit) const {
+    const uint32_t whole_tiles = tiles - shared_tiles, start = range_start(worker);
+    for (uint32_t tile = worker, end = range_start(worker + 1);
+         tile < whole_tiles || end > start;) {
+      Piece piece{tile, 0, tile_halves};
+      if (tile < whole_tiles) {
+        tile += workers;
+      } else {
+        const uint32_t shared = tile_grains.quotient(end - 1), origin = shared * tile_grains.value;
+        const uint32_t from = max(start, origin);
+        const uint32_t first = (from - origin) * kGrain;
+        piece = {whole_tiles + shared, first, min((end - from) * kGrain, tile_halves - first)};
+        end = from;
+      }
+      visit(piece);
+    }
+  }
+};
+
+// Calls visit(half, left) for each half of a piece: which of its stage it is, and how many follow.
+template <class Visit>
+__device__ void walk_halves(uint32_t halves, Visit visit) {
+#pragma unroll 1
+  do {
+    visit(0, --halves);
+    if (halves == 0) break;
+    visit(1, --halves);
+  } while (halves > 0);
+}
+
+}  // namespace nvfp4::sm90
+"""
+
+SOURCES["sm90/tile.cuh"] = r"""
+// The Hopper kernel's tile: its sizes, its shared memory, and where a CTA finds its own part.
+#pragma once
+
+#include "sm90/packed.cuh"
+#include "sm90/schedule.cuh"
+
+namespace nvfp4::sm90 {
+
+inline constexpr int kWarpgroupWarps = 4;
+inline constexpr int kWarpgroupThreads = kWarpgroupWarps * 32;
+
+// A panel is one wgmma accumulator. It has 64 rows of weights: B1's and B2's for 32 columns of C.
+inline constexpr int kPanelColumns = 32;
+
+// Either way of pairing CTAs halves how much of A each decodes. Doing both would take clusters of
+// four, and an H200 cannot run 32 of those at once.
+enum class Pairing {
+  kNone,
+  kShareA,  // Two tiles side by side. Each CTA decodes half of the rows and copies them across.
+  kSplitK,  // One tile, and no more. Each CTA sums half of K, then finishes half of the rows.
+};
+
+// How kRows rows of A reach the decoder. The library has another source, for 16-bit activations.
+template <int kRows, class Activations, bool kPacked = Activations::kPacked>
+struct SourceOfA;
+
+template <class Op_, int kRows_, int kColumns, Pairing kPairing>
+struct TileConfig {
+  using Op = Op_;
+  using Epilogue = typename Op::Epilogue;
+  using Decode = typename Op::Activations::Decode;
+
+  static constexpr int kRows = kRows_;
+  static constexpr bool kSharesA = kPairing == Pairing::kShareA;
+  static constexpr bool kSplitsK = kPairing == Pairing::kSplitK;
+  static constexpr int kCtas = kPairing == Pairing::kNone ? 1 : kPairCtas;
+  static constexpr int kDecodedRows = kSharesA ? kRows / kPairCtas : kRows;
+  static constexpr int kOutputRows = kSplitsK ? kRows / kPairCtas : kRows;
+
+  // With one product, a panel's 64 rows of weights are 64 columns of C.
+  static constexpr int kProducts = Epilogue::kGated ? 2 : 1;
+  static constexpr int kWidth = 2 * kColumns / kProducts;
+  // Four consumers have the registers only for a low tile.
+  static constexpr int kPanels = kColumns / kPanelColumns,
+                       kPanelsEach = kPanels == 4 && kRows > 32 ? 2 : 1;
+  static constexpr int kConsumers = kPanels / kPanelsEach;
+  static constexpr int kRun = 2 * kPanelsEach / kProducts;  // A thread's neighbouring columns.
+  static constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;
+  static constexpr int kThreads = (2 + kConsumers) * kWarpgroupThreads;
+
+  // A thread's sums come in fours. Those at 4i are the first product for rows 8i + 2c and
+  // 8i + 2c + 1 of the slot, then the second for the same two, where c is its place in its quad.
+  using Sums = float[kPanelsEach][kRows / 2];
+
+  using Order = TileOrder<kRows, kSharesA ? kPairCtas * kWidth : kWidth, Op::kRouted>;
+  using Source = SourceOfA<kDecodedRows, typename Op::Activations>;
+  using WeightStage = PackedStage<kProducts, kWidth>;
+
+  // A thread's registers by role. A CTA starts with equal shares. All are multiples of 8.
+  static constexpr int kFeederRegisters = 24, kDecoderRegisters = Source::kRegisters;
+  static constexpr int kConsumerRegisters =
+      (65536 / kThreads / 8 * 8 * (2 + kConsumers) - kFeederRegisters - kDecoderRegisters) /
+      kConsumers / 8 * 8;
+
+  // A, decoded, for 64 of K, as wgmma reads it. There is one slot for each step of a stage.
+  static constexpr int kSlotRowBytes = 128;
+  using Slot = uint8_t[kRows * kSlotRowBytes];
+
+  // A consumer's outputs on their way to c, where a warp has less than a sector of each row. The
+  // padding spreads the rows over the banks.
+  using Output = typename Epilogue::Output;
+  static constexpr bool kHasTrays = 8 * kRun * sizeof(Output) < 32 && !kSplitsK;
+  using Tray = uint4[kHasTrays ? kRows : 1][kPanelColumns / 8 + 1];
+
+  // A tile is cut along K at multiples of this many halves of a stage. Where memory is the limit,
+  // loads must take whole lines of 128 bytes.
+  static constexpr int kGrain = kRows > 64 ? 1 : 2;
+
+  static constexpr int kBarrierBytes = 2 * 1024;
+  static constexpr int kStages = (kSharedCapacityBytes - kBarrierBytes - kConsumers * sizeof(Tray) -
+                                  sizeof(typename Source::Shared) - kStepsPerStage * sizeof(Slot)) /
+                                 sizeof(WeightStage);
+  using Weights = PackedRing<WeightStage, kStages>;
+
+  struct Shared {
+    Weights weights;
+    Slot slots[kStepsPerStage];
+    typename Source::Shared a;
+    Tray trays[kConsumers];
+    uint64_t slot_written[kStepsPerStage], slot_ready[kStepsPerStage],
+        slot_consumed[kStepsPerStage];
+    uint64_t peer_has_room[1], peer_sums_arrived[kConsumers];
+  };
+
+  static_assert(kRows % 16 == 0);
+  static_assert(kStages >= 3 && sizeof(Shared) <= kSharedCapacityBytes);
+};
+
+template <class Tile>
+struct Params {
+  typename Tile::WeightStage::Maps weights;
+  typename Tile::Source::Params a;
+  typename Tile::Order order;
+  Schedule schedule;
+  ptx::CachePolicy weight_policy, a_policy;
+  typename Tile::Output* c;
+  int n;
+  void* workspace;  // For the sums of shared tiles. See sm90/exchange.cuh.
+  uint64_t ticket;
+  typename Tile::Epilogue::Params epilogue;
+};
+
+// What every role is given.
+template <class Tile>
+struct Cta {
+  const Params<Tile>& params;
+  typename Tile::Shared& shared;
+  const uint32_t worker = blockIdx.x / Tile::kCtas, rank = blockIdx.x % Tile::kCtas;
+
+  template <class Visit>
+  __device__ void for_each_piece(Visit visit) const {
+    if constexpr (Tile::kSplitsK) {
+      const uint32_t halves = (params.schedule.tile_grains.value + 1) / 2 * Tile::kGrain;
+      visit(Piece{worker, rank * halves, halves});  // Past K, all is zero.
+    } else {
+      params.schedule.template for_each<Tile::kGrain>(worker, params.order.size(), visit);
+    }
+  }
+
+  __device__ Place locate(Piece piece) const {
+    Place place = params.order.locate(piece.tile);
+    if (Tile::kSharesA) place.column += rank * Tile::kWidth;
+    return place;
+  }
+
+  // The first row of a tile, and of a slot, that this CTA decodes.
+  __device__ uint32_t first_decoded_row() const {
+    return Tile::kSharesA ? rank * Tile::kDecodedRows : 0;
+  }
+
+  // Where K is split, a slot begins with the rows that this CTA will finish.
+  __device__ uint32_t source_row(uint32_t row) const {
+    return Tile::kSplitsK ? (row + rank * Tile::kOutputRows) % Tile::kRows : row;
+  }
+
+  __device__ uint32_t own_rows(int step) const {
+    return shared_address(&shared.slots[step][first_decoded_row() * Tile::kSlotRowBytes]);
+  }
+};
+
+// The phase of each half's two slots. They differ once a piece has ended half way through a stage.
+struct SlotPhases {
+  uint32_t of_half[2] = {};
+};
+
+}  // namespace nvfp4::sm90
+"""
+
+SOURCES["sm90/exchange.cuh"] = r"""
+// The two ways in which fp32 sums over parts of K come together. Both add in a fixed order.
+#pragma once
+
+#include "ptx/cluster.cuh"
+#include "sm90/tile.cuh"
+
+namespace nvfp4::sm90 {
+
+__device__ inline void add_four(float* sums, float4 more) {
+  sums[0] += more.x, sums[1] += more.y, sums[2] += more.z, sums[3] += more.w;
+}
+
+// What one warp leaves in the workspace for its twin in the CTA that has the end of a shared tile.
+//
+// The workspace arrives holding anything, and clearing it would cost a launch. So the flag is a
+// 64-bit ticket drawn for this launch, which the reader erases in case a graph replays the launch.
+// A CTA waits only for those before it in the grid, which have therefore been started.
+template <class Tile>
+struct Parcel {
+  static constexpr int kFours = Tile::kRows / 8;
+  float4 fours[Tile::kPanelsEach][kFours][32];
+  alignas(128) uint64_t flag;
+
+  __device__ static Parcel& of(const Cta<Tile>& cta, uint32_t workers_back, int warp) {
+    const uint32_t sender = blockIdx.x - workers_back * Tile::kCtas;
+    return static_cast<Parcel*>(cta.params.workspace)[sender * Tile::kConsumerWarps + warp];
+  }
+
+  template <class Visit>
+  __device__ void for_each(typename Tile::Sums& sums, Visit visit) {
+#pragma unroll
+    for (int i = 0; i < Tile::kPanelsEach * kFours; ++i) {
+      visit(&sums[i / kFours][i % kFours * 4], &fours[i / kFours][i % kFours][threadIdx.x % 32]);
+    }
+  }
+
+  __device__ static void send(const Cta<Tile>& cta, typename Tile::Sums& sums, int warp) {
+    Parcel& parcel = of(cta, 0, warp);
+    parcel.for_each(sums, [](float* s, float4* to) { __stcg(to, {s[0], s[1], s[2], s[3]}); });
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) ptx::st_release_gpu(&parcel.flag, cta.params.ticket);
+  }
+
+  // Adds the first `halves` of the tile, which at most 32 workers before this one have summed.
+  __device__ static void collect(const Cta<Tile>& cta, typename Tile::Sums& sums, uint32_t halves,
+                                 int warp) {
+    const Schedule& schedule = cta.params.schedule;
+    const uint32_t lane = threadIdx.x % 32,
+                   origin = schedule.range_start(cta.worker) - halves / Tile::kGrain;
+    const bool sent = lane < cta.worker && schedule.range_start(cta.worker - lane) > origin;
+    if (sent) {
+      uint64_t* flag = &of(cta, lane + 1, warp).flag;
+      while (ptx::ld_acquire_gpu(flag) != cta.params.ticket) continue;
+      *flag = 0;
+    }
+    __syncwarp();
+    const int senders = __popc(__ballot_sync(~0u, sent));
+#pragma unroll(Tile::kPanelsEach* kFours <= 4 ? 2 : 1)
+    for (int back = 1; back <= senders; ++back) {
+      of(cta, back, warp).for_each(sums, [](float* s, float4* from) { add_four(s, __ldcg(from)); });
+    }
+  }
+};
+
+// Where a pair splits K, each CTA sends the second half of its rows to the other's ring of weights.
+template <class Tile>
+__device__ void swap_halves(const Cta<Tile>& cta, typename Tile::Sums& sums, uint32_t halves,
+                            int warp) {
+  constexpr int kFours = Tile::kOutputRows / 8, kFreeStages = Tile::kStages - 1;
+  using Inbox = float4[kFours][kWarpgroupThreads];
+  static_assert(ceil_div(Tile::kPanels, kFreeStages) * sizeof(Inbox) <=
+                sizeof(typename Tile::WeightStage));
+
+  // The peer's consumers may still be reading its last stage, but no earlier one.
+  const uint32_t consumer = warp / kWarpgroupWarps, thread = threadIdx.x % kWarpgroupThreads;
+  const auto inbox = [&](int p, int four) -> float4& {
+    const uint32_t panel = consumer * Tile::kPanelsEach + p;
+    auto& stage =
+        cta.shared.weights.stages[((halves + 1) / 2 + panel % kFreeStages) % Tile::kStages];
+    return reinterpret_cast<Inbox*>(&stage)[panel / kFreeStages][four][thread];
+  };
+  const uint32_t arrived = shared_address(&cta.shared.peer_sums_arrived[consumer]),
+                 peer = cta.rank ^ 1;
+  if (thread == 0) ptx::mbarrier_arrive_expect_tx(arrived, Tile::kPanelsEach * sizeof(Inbox));
+  ptx::mbarrier_wait(shared_address(cta.shared.peer_has_room), 0);
+#pragma unroll
+  for (int p = 0; p < Tile::kPanelsEach; ++p) {
+    const uint32_t to = ptx::mapa(shared_address(&inbox(p, 0)), peer);
+#pragma unroll
+    for (int i = 0; i < kFours; ++i) {
+      const float* s = &sums[p][4 * (kFours + i)];
+      ptx::st_async_v4(to + i * sizeof(Inbox) / kFours, {s[0], s[1], s[2], s[3]},
+                       ptx::mapa(arrived, peer));
+    }
+  }
+  ptx::mbarrier_wait(arrived, 0);
+#pragma unroll
+  for (int i = 0; i < Tile::kPanelsEach * kFours; ++i) {
+    add_four(&sums[i / kFours][i % kFours * 4], inbox(i / kFours, i % kFours));
+  }
+}
+
+}  // namespace nvfp4::sm90
+"""
+
+SOURCES["sm90/feed.cuh"] = r"""
+// The roles that keep Hopper's consumers fed: two loaders, the decoder of A, and two couriers.
+#pragma once
+
+#include "ptx/cluster.cuh"
+#include "sm90/tile.cuh"
+
+namespace nvfp4::sm90 {
+
+// Keeps `ring` full, and returns where it stopped. first_row(place) says which rows to load.
+template <class Tile, class Ring, class Maps, class FirstRow>
+__device__ auto run_loader(const Cta<Tile>& cta, Ring& ring, const Maps& maps,
+                           ptx::CachePolicy policy, FirstRow first_row) {
+  // Filling the whole ring at once would delay the stage that everyone is waiting for. A low tile
+  // uses up a stage sooner, so it asks for more.
+  int until_pause = Tile::kRows > 64 ? 1 : 2;
+  typename Ring::Cursor at;
+  cta.for_each_piece([&](Piece piece) {
+    const Place place = cta.locate(piece);
+#pragma unroll 1
+    for (uint32_t half = piece.first; half < piece.first + piece.halves; half += 2, at.advance()) {
+      ring.wait_until_free(at);
+      ring.load(at, maps, half, first_row(place), place.batch, policy);
+      if (--until_pause == 0) ring.wait_until_loaded({});
+    }
+  });
+  return at;
+}
+
+// The decoder's side of the slots.
+template <class Tile>
+struct SlotWriter {
+  const Cta<Tile>& cta;
+  SlotPhases phases;
+
+  __device__ void wait_until_consumed(int step) const {
+    ptx::mbarrier_wait(shared_address(&cta.shared.slot_consumed[step]),
+                       phases.of_half[step / 2] ^ 1);
+  }
+
+  // Each warp calls fill(address of the first row) once the slot is free.
+  template <class Fill>
+  __device__ void write(int step, Fill fill) {
+    wait_until_consumed(step);
+    fill(cta.own_rows(step));
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(shared_address(&cta.shared.slot_written[step]));
+    phases.of_half[step / 2] ^= step % 2;
+  }
+};
+
+template <int kRows, class Activations>
+struct SourceOfA<kRows, Activations, true> {
+  using Stage = PackedStage<1, kRows>;
+  using Shared = PackedRing<Stage, (kRows > 64 ? 2 : 3)>;
+  using Params = typename Stage::Maps;
+  static constexpr int kRegisters = kRows > 96 ? 72 : 56;
+
+  static bool supports(const Problem&) { return true; }
+  static Params params(const Problem& p) { return Stage::maps(p, &p.a, p.m); }
+
+  template <class Tile>
+  __device__ static void set_up(const Cta<Tile>& cta) {
+    cta.shared.a.set_up(cta.params.a, kWarpgroupWarps);
+  }
+
+  template <class Tile>
+  __device__ static void load(const Cta<Tile>& cta) {
+    run_loader(cta, cta.shared.a, cta.params.a, cta.params.a_policy,
+               [&](Place place) { return place.row + cta.first_decoded_row(); });
+  }
+
+  // Each register that a lane decodes is its part of an 8x8 matrix. So stmatrix lays A out in the
+  // very order of K in which a consumer's registers hold the weights. Warps take 8 rows in turn.
+  template <class Tile>
+  __device__ static void decode(const Cta<Tile>& cta, SlotWriter<Tile>& slots, int warp) {
+    constexpr int kTurnRows = 8 * kWarpgroupWarps, kTurns = ceil_div(kRows, kTurnRows);
+    const auto each_turn = [&](auto visit) {
+#pragma unroll
+      for (int i = 0; i < kTurns; ++i) {
+        if ((i + 1) * kTurnRows <= kRows || 8 * warp < kRows % kTurnRows) visit(i);
+      }
+    };
+    const int lane = threadIdx.x % 32, stored_row = quad_row<1>(lane % 8);
+    const uint32_t to =
+        (8 * warp + stored_row) * Tile::kSlotRowBytes + (lane / 8 ^ stored_row) * 16;
+    Shared& ring = cta.shared.a;
+    typename Shared::Cursor at;
+
+    cta.for_each_piece([&](Piece piece) {
+      const uint32_t first_row = cta.locate(piece).row + cta.first_decoded_row();
+      RowOffsets from[kTurns];
+      each_turn([&](int i) {
+        from[i] = {cta.source_row(i * kTurnRows + 8 * warp) + quad_row<1>(lane / 4), first_row};
+      });
+      walk_halves(piece.halves, [&](int half, uint32_t left) {
+        RowShare<typename Tile::Decode> rows[kTurns];
+        if (half == 0) ring.wait_until_loaded(at);
+        each_turn([&](int i) { rows[i].load(ring.stages[at.stage], half, from[i]); });
+#pragma unroll
+        for (int step = 2 * half; step < 2 * half + 2; ++step) {
+          slots.write(step, [&](uint32_t slot) {
+            each_turn([&](int i) {
+              const uint32_t turn = slot + i * kTurnRows * Tile::kSlotRowBytes;
+              ptx::stmatrix_x4(turn + to, rows[i].decode(step, 0));
+              ptx::stmatrix_x4(turn + (to ^ 64), rows[i].decode(step, 1));
+            });
+          });
+        }
+        if (half == 1 || left == 0) ring.release(at), at.advance();
+      });
+    });
+  }
+};
+
+template <class Tile>
+__device__ void run_decoder(const Cta<Tile>& cta, int warp) {
+  SlotWriter<Tile> slots{cta};
+  Tile::Source::decode(cta, slots, warp);
+  // The CTA must outlive its copies to the peer, and the peer's signals that it has read them.
+#pragma unroll
+  for (int step = 0; Tile::kSharesA && step < kStepsPerStage; ++step)
+    slots.wait_until_consumed(step);
+}
+
+// A courier serves every other slot. It does what would stall the decoder: the proxy fence that
+// lets wgmma see the slot, and the copy to the peer.
+template <class Tile>
+__device__ void run_courier(const Cta<Tile>& cta, int courier) {
+  SlotPhases phases;
+  cta.for_each_piece([&](Piece piece) {
+    walk_halves(piece.halves, [&](int half, uint32_t) {
+      const int step = 2 * half + courier;
+      const uint32_t ready = shared_address(&cta.shared.slot_ready[step]);
+      ptx::mbarrier_wait(shared_address(&cta.shared.slot_written[step]), phases.of_half[half]);
+      phases.of_half[half] ^= 1;
+      ptx::fence_proxy_async();
+      if constexpr (Tile::kSharesA) {
+        constexpr int kBytes = Tile::kDecodedRows * Tile::kSlotRowBytes;
+        const uint32_t rows = cta.own_rows(step), peer = cta.rank ^ 1;
+        ptx::bulk_copy_to_peer(ptx::mapa(rows, peer), rows, kBytes, ptx::mapa(ready, peer));
+        ptx::mbarrier_arrive_expect_tx(ready, kBytes);  // What the peer sends in return.
+      } else {
+        ptx::mbarrier_arrive(ready);
+      }
+    });
+  });
+}
+
+}  // namespace nvfp4::sm90
+"""
+
+SOURCES["ptx/wgmma.cuh"] = r"""
+// Hopper's warpgroup MMA, with A in registers and B in shared memory, and the register budget.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace nvfp4::ptx {
+
+__device__ constexpr uint64_t wgmma_descriptor(uint32_t address) {
+  constexpr uint64_t kBytesBetweenRowGroups = 8 * 128, kSwizzle128 = 1;
+  const uint64_t start = (address & 0x3FFFF) / 16;
+  return start | kBytesBetweenRowGroups / 16 << 32 | kSwizzle128 << 62;
+}
+
+__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void wgmma_commit_group() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int kPending>
+__device__ inline void wgmma_wait_group() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+template <int kCount>
+__device__ inline void pin_registers(float (&d)[kCount]) {
+#pragma unroll
+  for (float& sum : d) asm volatile("" : "+f"(sum)::"memory");
+}
+
+#define NVFP4_LIST_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define NVFP4_LIST_16 NVFP4_LIST_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NVFP4_LIST_24 NVFP4_LIST_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define NVFP4_LIST_32 NVFP4_LIST_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define NVFP4_LIST_40 NVFP4_LIST_32 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define NVFP4_LIST_48 NVFP4_LIST_40 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define NVFP4_LIST_56 NVFP4_LIST_48 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define NVFP4_LIST_64 NVFP4_LIST_56 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define NVFP4_LIST_72 NVFP4_LIST_64 ",%64,%65,%66,%67,%68,%69,%70,%71"
+
+#define NVFP4_FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define NVFP4_EIGHT(i) NVFP4_FOUR(i), NVFP4_FOUR(i + 4)
+#define NVFP4_SUMS_8 NVFP4_EIGHT(0)
+#define NVFP4_SUMS_16 NVFP4_SUMS_8, NVFP4_EIGHT(8)
+#define NVFP4_SUMS_24 NVFP4_SUMS_16, NVFP4_EIGHT(16)
+#define NVFP4_SUMS_32 NVFP4_SUMS_24, NVFP4_EIGHT(24)
+#define NVFP4_SUMS_40 NVFP4_SUMS_32, NVFP4_EIGHT(32)
+#define NVFP4_SUMS_48 NVFP4_SUMS_40, NVFP4_EIGHT(40)
+#define NVFP4_SUMS_56 NVFP4_SUMS_48, NVFP4_EIGHT(48)
+#define NVFP4_SUMS_64 NVFP4_SUMS_56, NVFP4_EIGHT(56)
+#define NVFP4_SUMS_72 NVFP4_SUMS_64, NVFP4_EIGHT(64)
+
+#define NVFP4_WGMMA_OF(types, n, sums, inputs)                                                \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types " {" NVFP4_LIST_##sums \
+               "}, " inputs ", 1, 1, 1, 0;"                                                   \
+               : NVFP4_SUMS_##sums                                                            \
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
+#define NVFP4_WGMMA(n, sums, inputs)                                                \
+  if constexpr (kSums == sums && kHalf) NVFP4_WGMMA_OF("f16.f16", n, sums, inputs); \
+  if constexpr (kSums == sums && !kHalf) NVFP4_WGMMA_OF("bf16.bf16", n, sums, inputs)
+
+template <class Element, int kSums>
+__device__ void wgmma(float (&d)[kSums], uint4 a, uint64_t b) {
+  static_assert(kSums % 8 == 0 && kSums <= 72);
+  constexpr bool kHalf = std::is_same_v<Element, __half>;
+  NVFP4_WGMMA(16, 8, "{%8,%9,%10,%11}, %12");
+  NVFP4_WGMMA(32, 16, "{%16,%17,%18,%19}, %20");
+  NVFP4_WGMMA(48, 24, "{%24,%25,%26,%27}, %28");
+  NVFP4_WGMMA(64, 32, "{%32,%33,%34,%35}, %36");
+  NVFP4_WGMMA(80, 40, "{%40,%41,%42,%43}, %44");
+  NVFP4_WGMMA(96, 48, "{%48,%49,%50,%51}, %52");
+  NVFP4_WGMMA(112, 56, "{%56,%57,%58,%59}, %60");
+  NVFP4_WGMMA(128, 64, "{%64,%65,%66,%67}, %68");
+  NVFP4_WGMMA(144, 72, "{%72,%73,%74,%75}, %76");
+}
+
+template <int kRegisters>
+__device__ inline void setmaxnreg_inc() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+__device__ inline void setmaxnreg_dec() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+}  // namespace nvfp4::ptx
+"""
+
+SOURCES["sm90/multiply.cuh"] = r"""
+// A consumer's main loop. While the tensor cores work on one panel's step, the next is decoded.
+#pragma once
+
+#include "ptx/cluster.cuh"
+#include "ptx/wgmma.cuh"
+#include "sm90/tile.cuh"
+
+namespace nvfp4::sm90 {
+
+// The first of a thread's kRun columns in its CTA's tile.
+template <class Tile>
+__device__ int first_column(int warp) {
+  return warp * 8 * Tile::kRun + quad_row<Tile::kRun>(threadIdx.x % 32 / 4);
+}
+
+// A lane's two rows of one panel. A fragment's row g comes from B1 and its row g + 8 from B2, so a
+// column's gate and up values meet in one thread. With one product, they are neighbours in B1.
+template <class Tile>
+struct PanelShare {
+  RowShare<typename Tile::Decode> first, second;
+
+  __device__ void load(const typename Tile::WeightStage& stage, int half, RowOffsets at,
+                       int panel) {
+    constexpr bool kTwo = Tile::kProducts == 2;
+    first.load(stage, half, at, 0, kTwo ? panel : 2 * panel);
+    second.load(stage, half, at, kTwo, kTwo ? panel : 2 * panel + 1);
+  }
+
+  __device__ void decode(int step, uint4 (&fragments)[4]) const {
+#pragma unroll
+    for (int word = 0; word < 2; ++word) {
+      const uint4 g = first.decode(step, word), u = second.decode(step, word);
+      fragments[2 * word] = {g.x, u.x, g.y, u.y};
+      fragments[2 * word + 1] = {g.z, u.z, g.w, u.w};
+    }
+  }
+};
+
+template <class Tile>
+class Multiplier {
+ public:
+  __device__ Multiplier(const Cta<Tile>& cta, int warp)
+      : shared_(cta.shared), warp_(warp), consumed_(shared_address(shared_.slot_consumed)) {
+    if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, cta.rank ^ threadIdx.x % 2);
+  }
+
+  // Sets `sums` to the products over one piece, whose weights start at row `column`.
+  __device__ void multiply(typename Tile::Sums& sums, uint32_t halves, uint32_t column) {
+    const RowOffsets at(first_column<Tile>(warp_), Tile::kWidth % kScaleBlockRows ? column : 0);
+    auto& ring = shared_.weights;
+    PanelShare<Tile> panels[Tile::kPanelsEach];
+    ring.wait_until_loaded(ring_);
+#pragma unroll
+    for (int p = 0; p < Tile::kPanelsEach; ++p) {
+      panels[p].load(ring.stages[ring_.stage], 0, at, p);
+      for (float& sum : sums[p]) sum = 0;
+      ptx::pin_registers(sums[p]);
+    }
+
+    walk_halves(halves, [&](int half, uint32_t left) {
+#pragma unroll
+      for (int step = 2 * half; step < 2 * half + 2; ++step) {
+#pragma unroll
+        for (int p = 0; p < Tile::kPanelsEach; ++p) {
+          uint4 fragments[4];
+          panels[p].decode(step, fragments);
+          if (step == 1) panels[p].load(ring.stages[ring_.stage], 1, at, p);
+          if (step == 3 && left > 0) {
+            if (p == 0) ring.wait_until_loaded(ring_);
+            panels[p].load(ring.stages[ring_.stage], 0, at, p);
+          }
+          if (p == 0) wait_for_slot(step);
+          multiply_step(sums[p], fragments, step);
+          // The step before is now complete.
+          if (p == 0) release_slot_if(step > 0 || left + 1 < halves, (step + 3) % kStepsPerStage);
+        }
+        if (step == 0 && left < 2) wait_for_turn();
+        // Only once its last reads have been used: TMA can overtake one that is still queued.
+        if (step == 2) ring.release(ring_), ring_.advance();
+      }
+      phases_.of_half[half] ^= 1;
+    });
+    pass_turn();
+    ptx::wgmma_wait_group<0>();
+    release_slot_if(true, halves % 2 ? 1 : 3);
+    if (halves % 2) ring.release(ring_), ring_.advance();
+#pragma unroll
+    for (auto& panel : sums) ptx::pin_registers(panel);
+  }
+
+ private:
+  __device__ void wait_for_slot(int step) const {
+    ptx::mbarrier_wait(shared_address(&shared_.slot_ready[step]), phases_.of_half[step / 2]);
+  }
+
+  // Starts one panel's four wgmmas for a step, and waits for the four before them.
+  __device__ void multiply_step(float (&sums)[Tile::kRows / 2], const uint4 (&fragments)[4],
+                                int step) const {
+    const uint64_t slot = ptx::wgmma_descriptor(shared_address(shared_.slots)) +
+                          step * sizeof(typename Tile::Slot) / 16;
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      ptx::wgmma<typename Tile::Decode::Element>(sums, fragments[i],
+                                                 slot + i * Tile::kSlotRowBytes / 4 / 16);
+    }
+    ptx::wgmma_commit_group();
+    ptx::wgmma_wait_group<1>();
+  }
+
+  // One arrival from this warp in each CTA that writes to the slot.
+  __device__ void release_slot_if(bool wanted, int step) const {
+    if (!(wanted & (threadIdx.x % 32 < (Tile::kSharesA ? kPairCtas : 1)))) return;
+    const uint32_t barrier = consumed_ + step * sizeof(uint64_t);
+    Tile::kSharesA ? ptx::mbarrier_arrive_cluster(barrier) : ptx::mbarrier_arrive(barrier);
+  }
+
+  // Consumers take turns at a piece's last stage, so that one is finishing while the next
+  // multiplies. Consumer i's turn is named barrier i.
+  __device__ void wait_for_turn() const {
+    const int consumer = warp_ / kWarpgroupWarps;
+    if (kTakesTurns && consumer > 0) ptx::bar_sync(consumer, 2 * kWarpgroupThreads);
+  }
+
+  __device__ void pass_turn() const {
+    const int next = warp_ / kWarpgroupWarps + 1;
+    if (kTakesTurns && next < Tile::kConsumers) ptx::bar_arrive(next, 2 * kWarpgroupThreads);
+  }
+
+  static constexpr bool kTakesTurns = Tile::kSplitsK || Tile::kRows > 64;
+
+  typename Tile::Shared& shared_;
+  const int warp_;
+  uint32_t consumed_;
+  typename Tile::Weights::Cursor ring_;
+  SlotPhases phases_;
+};
+
+}  // namespace nvfp4::sm90
+"""
+
+SOURCES["sm90/output.cuh"] = r"""
+// From a consumer's sums to c. No stage or slot is needed, so the next tile's are already filling.
+#pragma once
+
+#include "epilogue/silu.cuh"
+#include "sm90/multiply.cuh"
+
+namespace nvfp4::sm90 {
+
+inline constexpr int kFirstTrayBarrier = 8;
+
+// A thread's kRun outputs in each of two rows, from the four sums at `at` in each panel.
+template <class Tile, class Epilogue, class Row>
+__device__ void finish(float (&outputs)[2][Tile::kRun], const Epilogue& epilogue,
+                       typename Tile::Sums& sums, int at, const Row (&rows)[2],
+                       const float (&columns)[Tile::kRun]) {
+#pragma unroll
+  for (int p = 0; p < Tile::kPanelsEach; ++p) {
+    float* s = &sums[p][at];
+    if constexpr (Epilogue::kGated) {
+      epilogue.early(s[0], s[1], rows[0], rows[1]);
+      for (int r : {0, 1}) outputs[r][p] = epilogue.combine(s[r], s[2 + r], rows[r]);
+    } else {
+      for (int j : {0, 1, 2, 3}) {
+        outputs[j % 2][2 * p + j / 2] = epilogue.finish(s[j], rows[j % 2], columns[2 * p + j / 2]);
+      }
+    }
+  }
+}
+
+// An SM sends L2 a request about every other cycle, whatever its size. So half sectors are first
+// gathered into rows of 64 bytes, which this carries to c.
+template <class Tile>
+__device__ void empty_tray(const Cta<Tile>& cta, const typename Tile::Tray& tray, Place place,
+                           int consumer) {
+  const int n = cta.params.n, row = threadIdx.x % kWarpgroupThreads / 4, vector = threadIdx.x % 4;
+  const int column = place.column + consumer * kPanelColumns + vector * 8;
+  auto* to = cta.params.c + (place.c_row + row) * n + column;
+#pragma unroll
+  for (int top = 0; top < Tile::kRows; top += 32, to += int64_t{32} * n) {
+    if (column < n && top + row < place.rows)
+      *reinterpret_cast<uint4*>(to) = tray[top + row][vector];
   }
 }
 
 template <class Tile>
-__global__ void __launch_bounds__(Tile::kThreads, 1)
-    dual_gemm_kernel(const __grid_constant__ Params<typename Tile::Op> params) {
-  extern __shared__ __align__(1024) uint8_t shared_bytes[];
-  auto& shared = *reinterpret_cast<typename Tile::Shared*>(shared_bytes);
-  const int warp = ptx::warp_index(), warpgroup = warp / kWarpgroupWarps;
+__device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Place place, int warp) {
+  using Epilogue = typename Tile::Epilogue;
+  constexpr int kFours = Tile::kOutputRows / 8;
+  const int n = cta.params.n, consumer = warp / kWarpgroupWarps;
+  const int row = cta.source_row(0) + threadIdx.x % 4 * 2,
+            column = place.column + first_column<Tile>(warp);
 
-  if (ptx::elect_sync()) set_up<Tile>(params, shared, warp);
-  const Work work = find_work<Tile>(params);
+  // All that the epilogue reads is asked for at once.
+  const Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale, place.batch);
+  typename Epilogue::Row rows[kFours][2];
+  float columns[Tile::kRun];
+#pragma unroll
+  for (int i = 0; i < 2 * kFours; ++i) {
+    rows[i / 2][i % 2] = epilogue.row(place.c_row + min(row + i / 2 * 8 + i % 2, place.rows - 1));
+  }
+  if constexpr (!Epilogue::kGated) {
+    for (int j = 0; j < Tile::kRun; ++j) columns[j] = epilogue.column(min(column + j, n - 1));
+  }
+
+  auto& tray = cta.shared.trays[consumer];
+  const auto sync = [&] { ptx::bar_sync(kFirstTrayBarrier + consumer, kWarpgroupThreads); };
+  if (Tile::kHasTrays) sync();
+  const int rows_left = column < n ? place.rows - row : 0;
+  auto* to = cta.params.c + (place.c_row + row) * n + column;
+#pragma unroll
+  for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
+    float outputs[2][Tile::kRun];
+    finish<Tile>(outputs, epilogue, sums, 4 * i, rows[i], columns);
+    for (int r : {0, 1}) {
+      if constexpr (Tile::kHasTrays) {
+        store(epilogue, reinterpret_cast<uint16_t*>(tray[row + 8 * i + r]) + column % kPanelColumns,
+              outputs[r]);
+      } else if (8 * i + r < rows_left) {
+        store(epilogue, to + r * n, outputs[r]);
+      }
+    }
+  }
+  if (Tile::kHasTrays) sync(), empty_tray(cta, tray, place, consumer);
+  __syncwarp();
+}
+
+}  // namespace nvfp4::sm90
+"""
+
+SOURCES["sm90/kernel.cuh"] = r"""
+// The Hopper kernel. Its tensor cores have no FP4, so both operands are decoded on the way.
+//
+// It computes the transposed product, because wgmma takes only its first operand from registers:
+// the weights are decoded there and go no further, and A is decoded into slots of shared memory.
+//
+//   warps 0 and 1   loaders: TMA, into a ring of weights and a ring of A
+//   warps 2 and 3   couriers: publish each slot, here and in a peer that shares A
+//   warpgroup 1     the decoder: A, into the slots
+//   the others      consumers: decode the weights, multiply them by the slots, finish the output
+//
+//   barrier            who arrives                   who waits    what is then safe
+//   a ring's loaded    TMA's bytes                   its readers  reading the stage
+//   a ring's free      its readers' warps            its loader   refilling the stage
+//   slot_written       the decoder's warps           a courier    publishing the slot
+//   slot_ready         a courier, the peer's copy    consumers    multiplying by the slot
+//   slot_consumed      the warps of all consumers    the decoder  refilling the slot, here and in
+//                      that use these rows                        a peer that shares A
+//   peer_has_room      the peer's loader             consumers    sending sums to the peer
+//   peer_sums_arrived  the peer's bytes              a consumer   adding them
+#pragma once
+
+#include "sm90/exchange.cuh"
+#include "sm90/feed.cuh"
+#include "sm90/output.cuh"
+
+namespace nvfp4::sm90 {
+
+enum Warp { kWeightLoader, kALoader, kFirstCourier };
+
+template <class Tile>
+__device__ void run_consumer(const Cta<Tile>& cta, int warp) {
+  Multiplier<Tile> multiplier(cta, warp);
+  cta.for_each_piece([&](Piece piece) {
+    typename Tile::Sums sums;
+    multiplier.multiply(sums, piece.halves, cta.locate(piece).column);
+    if constexpr (Tile::kSplitsK) {
+      swap_halves(cta, sums, piece.halves, warp);
+    } else if (piece.first + piece.halves < cta.params.schedule.tile_halves) {
+      return Parcel<Tile>::send(cta, sums, warp);
+    } else if (piece.first > 0) {
+      Parcel<Tile>::collect(cta, sums, piece.first, warp);
+    }
+    store_tile(cta, sums, cta.locate(piece), warp);
+  });
+}
+
+// Loaders use no barrier but their own ring's, so they start without waiting for the rest.
+template <class Tile>
+__device__ void run_feeder(const Cta<Tile>& cta, int warp) {
+  auto& ring = cta.shared.weights;
+  typename Tile::Weights::Cursor at;
+  if (warp < kFirstCourier && ptx::elect_sync()) {
+    if (warp == kALoader) {
+      Tile::Source::load(cta);
+    } else {
+      at = run_loader(cta, ring, cta.params.weights, cta.params.weight_policy,
+                      [](Place place) { return place.column; });
+    }
+  }
+  __syncwarp();
+  if (Tile::kCtas > 1) ptx::cluster_wait();
+  if (!ptx::elect_sync()) return;
+  if (warp >= kFirstCourier) run_courier(cta, warp - kFirstCourier);
+  if (Tile::kSplitsK && warp == kWeightLoader) {
+    for (int i = 1; i < Tile::kStages; ++i, at.advance()) ring.wait_until_free(at);
+    ptx::mbarrier_arrive_cluster(ptx::mapa(shared_address(cta.shared.peer_has_room), cta.rank ^ 1));
+  }
+}
+
+template <class Tile>
+__device__ void set_up(const Cta<Tile>& cta, int warp) {
+  auto& shared = cta.shared;
+  if (warp == kWeightLoader) shared.weights.set_up(cta.params.weights, Tile::kConsumerWarps);
+  if (warp == kALoader) Tile::Source::set_up(cta);
+  if (warp == kFirstCourier) {
+    init_barriers(shared.slot_written, kWarpgroupWarps);
+    init_barriers(shared.slot_ready, 1);
+    init_barriers(shared.slot_consumed, Tile::kConsumerWarps * (Tile::kSharesA ? kPairCtas : 1));
+    init_barriers(shared.peer_has_room, 1);
+    init_barriers(shared.peer_sums_arrived, 1);
+  }
+  ptx::fence_mbarrier_init();
+}
+
+template <class Tile>
+__global__ void __launch_bounds__(Tile::kThreads, 1)
+    dual_gemm_kernel(const __grid_constant__ Params<Tile> params) {
+  extern __shared__ __align__(1024) uint8_t shared_bytes[];
+  const Cta<Tile> cta{params, *reinterpret_cast<typename Tile::Shared*>(shared_bytes)};
+  const int warp = ptx::warp_index();
+
+  if (warp <= kFirstCourier && ptx::elect_sync()) set_up(cta, warp);
+  __syncwarp();
+  // In a launch without clusters, their barrier would hold everyone until the loaders wait for it.
+  if constexpr (Tile::kCtas > 1) {
+    ptx::cluster_arrive_relaxed();
+  } else {
+    warp < kFirstCourier ? ptx::bar_arrive(0, Tile::kThreads) : ptx::bar_sync(0, Tile::kThreads);
+  }
   ptx::griddepcontrol_launch_dependents();
   ptx::griddepcontrol_wait();
-  if (warp == 0 && ptx::elect_sync()) load_stage<Tile>(params, shared, work, 0);
-  __syncthreads();
-  ptx::cluster_arrive_relaxed();
-  ptx::cluster_wait();
 
-  if (warpgroup == 0) {
-    ptx::setmaxnreg_dec<Tile::kCourierRegisters>();
-    if (ptx::elect_sync()) run_courier<Tile>(params, shared, work, warp);
-  } else if (warpgroup == 1) {
-    ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
-    run_decoder<Tile>(params, shared, work, warp % kWarpgroupWarps);
-  } else {
+  if (warp >= 2 * kWarpgroupWarps) {
     ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-    run_consumer<Tile>(params, shared, work, warpgroup - 2);
+    if (Tile::kCtas > 1) ptx::cluster_wait();
+    run_consumer(cta, warp - 2 * kWarpgroupWarps);
+  } else if (warp >= kWarpgroupWarps) {
+    ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
+    if (Tile::kCtas > 1) ptx::cluster_wait();
+    run_decoder(cta, warp - kWarpgroupWarps);
+  } else {
+    ptx::setmaxnreg_dec<Tile::kFeederRegisters>();
+    run_feeder(cta, warp);
   }
 }
 
@@ -2660,77 +2974,111 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
 """
 
 SOURCES["sm90/configs.cuh"] = r"""
-// Hopper's tile configs: how each is launched, and the estimate that chooses among them.
+// Hopper's configs: how each is launched, and the estimate that chooses among them.
 #pragma once
 
-#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstddef>
 
 #include "core/config.h"
 #include "sm90/kernel.cuh"
 
 namespace nvfp4::sm90 {
 
-template <class Tile>
-int64_t count_pairs(const Problem& p) {
-  return int64_t{ceil_div(p.m, Tile::kRows)} * ceil_div(p.n, Tile::kPairColumns) * p.l;
-}
+// How a call's tiles are dealt out, and the cycles that this should take.
+struct Deal {
+  int64_t workers, shared_tiles;
+  double cycles;
+};
 
+// The constants are a least-squares fit to times on an H200, which it meets to about 4%.
 template <class Tile>
-int64_t count_waves(const Problem& p, int sms) {
-  return (count_pairs<Tile>(p) - 1) / (sms / kPairCtas) + 1;
-}
+Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
+  // Half a stage. A running wgmma takes about half of the issue slots, and the decode needs the
+  // rest.
+  constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels;
+  constexpr double kHalf = std::max(1.03 * kTensor, 180 + 0.54 * kTensor + 147 * Tile::kPanels +
+                                                        97 * ceil_div(Tile::kDecodedRows, 32));
+  constexpr double kGrain = Tile::kGrain * kHalf, kOutput = 90 + 1.9 * kTensor;
+  constexpr double kSend = 2.45 * kTensor, kCollect = 210 + 0.85 * kTensor;
 
-template <class Tile>
-int count_stages(const Problem& p) {
-  return ceil_div(p.k, kStageK * Tile::kPartsOfK);
-}
+  const int64_t resident = std::max(gpu.sms / Tile::kCtas, 1), waves = (tiles - 1) / resident + 1;
+  const int64_t grains = ceil_div(p.k, kHalfK * Tile::kGrain);
+  if (Tile::kSplitsK) return {tiles, 0, waves * (2900 + (grains + 1) / 2 * kGrain + 1.7 * kTensor)};
 
-template <class Tile>
-bool supports(const typename Tile::Op::Problem& p, const Gpu&) {
-  return count_pairs<Tile>(p) * kPairCtas <= INT32_MAX;
-}
-
-template <class Tile>
-Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu) {
-  const auto weights = [&](const Operand& b) { return codes_map(p, b, p.n, Tile::kColumns); };
-  const auto scales = [&](const Operand& b) {
-    return scales_map(p, b, p.n, Tile::kWeightScaleBlocks);
+  Deal best{std::min(tiles, resident), 0, 1900 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
+  const auto consider = [&](int64_t workers) {
+    const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
+    if (grains > 1 << 20 || grains > 31 * (shared * grains / workers)) return;
+    const bool ragged = workers % shared;  // Then a range holds parts of two tiles.
+    const double cycles = 4300 + ((tiles * grains - 1) / workers + 1) * kGrain + waves * kOutput +
+                          kSend * (ragged ? 1.6 : 1) +
+                          kCollect * std::max<int64_t>((workers - 1) / shared, 1);
+    if (cycles < best.cycles) best = {workers, shared, cycles};
   };
-  // In one wave, all who need a byte read it at about the same time, so L2 need not keep it. On an
-  // H200, sparing the rest of L2 lets the next launch start up to 0.4 us sooner.
-  const bool one_wave = count_waves<Tile>(p, gpu.sms) == 1;
-  const Params<typename Tile::Op> params{
-      codes_map(p, p.a, p.m, Tile::kDecodedRows),
-      scales_map(p, p.a, p.m, 1),
-      {weights(p.b1), weights(p.b2)},
-      {scales(p.b1), scales(p.b2)},
-      output_map(p, kPanelColumns, Tile::kOutputRows, CU_TENSOR_MAP_SWIZZLE_64B),
-      ceil_div(p.m, Tile::kRows),
-      ceil_div(p.n, Tile::kPairColumns),
-      count_stages<Tile>(p),
-      one_wave ? ptx::CachePolicy::kEvictFirst : ptx::CachePolicy::kEvictNormal,
-      Tile::Op::Epilogue::params(p),
-  };
-  return make_plan(dual_gemm_kernel<Tile>, params, count_pairs<Tile>(p) * kPairCtas, kPairCtas,
-                   Tile::kThreads, sizeof(typename Tile::Shared));
+  if constexpr (!Tile::Op::kRouted) {
+    const int64_t parts =
+        std::min<int64_t>(resident / tiles, std::sqrt(grains * kGrain / kCollect));
+    if (parts > 1) consider(tiles * parts);
+    consider(resident);
+  }
+  return best;
 }
 
-// Waves, times a CTA's fixed cost plus its steps. A step takes the tensor cores' time, unless the
-// rows that it decodes crowd them out. The constants are a fit to cycle counts on an H200.
 template <class Tile>
 double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
-  constexpr double kTensor = 2 * Tile::kRows * Tile::kPanels;
-  constexpr double kCrowded = 150 + 0.55 * kTensor + Tile::kDecodedRows + 2 * Tile::kColumns;
-  constexpr double kFixed = 4000 + kTensor * (Tile::kSplitsK ? 4 : 2.5);
-  const double steps = count_stages<Tile>(p) * kStepsPerStage;
-  return count_waves<Tile>(p, gpu.sms) * (kFixed + steps * std::max(kTensor, kCrowded)) / 1800;
+  constexpr double kCyclesPerUs = 1750, kWeightsPerUs = 7.6e6;
+  const double multiplying = best_deal<Tile>(p, Tile::Order::count(p), gpu).cycles / kCyclesPerUs;
+  const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
+  return 2.1 + multiplying + 0.2 * std::min(reading, 8.0);  // Then the first loads wait for memory.
 }
 
-// Named for one CTA's rows x columns of C, with "/2" where the pair splits K.
+template <class Tile>
+Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
+  using ptx::CachePolicy;
+  const Operand weights[] = {p.b1, p.b2};
+  // What all its readers want at about the same time, L2 need not keep. On an H200, sparing the
+  // rest of L2 lets the next launch start up to 0.4 us sooner.
+  const bool in_step = deal.workers == Tile::Order::count(p) && !deal.shared_tiles;
+  const uint64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
+  const Params<Tile> params{
+      Tile::WeightStage::maps(p, weights, p.n),
+      Tile::Source::params(p),
+      Tile::Order::of(p),
+      Schedule(deal.workers, deal.shared_tiles, ceil_div(p.k, kHalfK),
+               ceil_div(p.k, kHalfK * Tile::kGrain)),
+      in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
+      in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
+      static_cast<typename Tile::Output*>(p.c),
+      p.n,
+      nullptr,
+      (2 * now + 1) * 0x9E3779B97F4A7C15,  // Never zero, and like no other data.
+      Tile::Epilogue::params(p),
+  };
+  const int64_t ctas = deal.workers * Tile::kCtas;
+  Plan plan = make_plan(dual_gemm_kernel<Tile>, params, ctas, Tile::kCtas, Tile::kThreads,
+                        sizeof(typename Tile::Shared));
+  if (deal.shared_tiles) plan.workspace_bytes = ctas * Tile::kConsumerWarps * sizeof(Parcel<Tile>);
+  plan.workspace_offset = offsetof(Params<Tile>, workspace);
+  return plan;
+}
+
+// Named for one CTA's rows x columns of a gated C, with "/2" where a pair splits K.
 template <class Op, int kRows, int kColumns, Pairing kPairing>
 Config<typename Op::Problem> config(std::string_view name) {
   using Tile = TileConfig<Op, kRows, kColumns, kPairing>;
-  return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
+  using P = typename Op::Problem;
+  return {
+      name,
+      [](const P& p, const Gpu&) {
+        return Tile::Order::count(p) < 1 << 30 && Tile::Source::supports(p);
+      },
+      estimate_us<Tile>,
+      [](const P& p, const Gpu& gpu) {
+        return plan_deal<Tile>(p, best_deal<Tile>(p, Tile::Order::count(p), gpu));
+      },
+  };
 }
 
 }  // namespace nvfp4::sm90
@@ -2757,9 +3105,6 @@ constexpr Choice kTable[] = {
 
 SOURCES["ptx/tcgen05.cuh"] = r"""
 // Blackwell's tensor cores and tensor memory (TMEM), always for a pair of CTAs (cta_group::2).
-// PTX ISA, "TensorCore 5th Generation Family Instructions".
-//
-// TMEM is 128 lanes by 512 columns of 32-bit cells in each CTA. An address is lane << 16 | column.
 #pragma once
 
 #include <cstdint>
@@ -2769,12 +3114,10 @@ namespace nvfp4::ptx {
 inline constexpr int kTmemLanes = 128;
 inline constexpr int kTmemColumns = 512;
 
-// The pair as a mask of cluster ranks. A cluster is one pair.
 inline constexpr uint16_t kBothCtas = 0b11;
 
 __device__ constexpr uint32_t tmem_offset(int lane, int column) { return lane << 16 | column; }
 
-// One whole warp of each CTA executes these three. The address goes to shared memory at `result`.
 __device__ inline void tcgen05_alloc(uint32_t result, uint32_t columns) {
   asm volatile("tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [%0], %1;"
                :
@@ -2793,8 +3136,6 @@ __device__ inline void tcgen05_dealloc(uint32_t tmem, uint32_t columns) {
                : "memory");
 }
 
-// Copies 32 rows of 16 bytes into 4 columns, repeated in each quarter of the lanes. Each CTA's TMEM
-// is filled from that CTA's own shared memory.
 __device__ inline void tcgen05_cp_32x128b(uint32_t tmem, uint64_t source) {
   asm volatile("tcgen05.cp.cta_group::2.32x128b.warpx4 [%0], %1;"
                :
@@ -2802,7 +3143,6 @@ __device__ inline void tcgen05_cp_32x128b(uint32_t tmem, uint64_t source) {
                : "memory");
 }
 
-// Whether an MMA keeps its A operand for the next one, takes the kept one, or does neither.
 enum class CollectorA { kDiscard, kFill, kLastUse };
 
 #define NVFP4_TCGEN05_MMA(collector)                                                      \
@@ -2814,7 +3154,6 @@ enum class CollectorA { kDiscard, kFill, kLastUse };
       : "r"(d), "l"(a), "l"(b), "r"(shape), "r"(sfa), "r"(sfb), "r"(uint32_t{accumulate}) \
       : "memory")
 
-// d = a @ b.T (+ d) over 64 of K. d and the scales are in TMEM; a and b are matrix descriptors.
 template <CollectorA kCollector>
 __device__ inline void tcgen05_mma(uint32_t d, uint64_t a, uint64_t b, uint32_t shape, uint32_t sfa,
                                    uint32_t sfb, bool accumulate) {
@@ -2829,7 +3168,6 @@ __device__ inline void tcgen05_mma(uint32_t d, uint64_t a, uint64_t b, uint32_t 
 
 #undef NVFP4_TCGEN05_MMA
 
-// Arrives on `barrier` in both CTAs once all this thread's MMAs and copies are done.
 __device__ inline void tcgen05_commit(uint32_t barrier) {
   asm volatile(
       "tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64"
@@ -2839,8 +3177,6 @@ __device__ inline void tcgen05_commit(uint32_t barrier) {
       : "memory");
 }
 
-// Thread t gets 16 columns of lane t, counted from `tmem`. Warp w can reach only the 32 lanes from
-// 32 * (w % 4).
 __device__ inline void tcgen05_ld_32x32b(float (&v)[16], uint32_t tmem) {
   asm volatile(
       "tcgen05.ld.sync.aligned.32x32b.x16.b32"
@@ -2856,7 +3192,6 @@ __device__ inline void tcgen05_wait_ld() {
   asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory");
 }
 
-// A barrier orders tcgen05 work only with the first of these before it and the second after it.
 __device__ inline void tcgen05_fence_before_thread_sync() {
   asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory");
 }
@@ -2870,7 +3205,6 @@ __device__ inline void tcgen05_fence_after_thread_sync() {
 
 SOURCES["ptx/tcgen05_pair.cuh"] = r"""
 // The loads and barrier operations through which the two CTAs of a tcgen05 pair work as one.
-// PTX ISA, "cp.async.bulk.tensor" (.cta_group), "cp.async.bulk.prefetch.tensor" and "mbarrier".
 #pragma once
 
 #include <cuda.h>
@@ -2889,7 +3223,6 @@ __device__ inline void tma_prefetch_l2(const CUtensorMap& map, Box box, CachePol
                : "memory");
 }
 
-// Loads into this CTA and credits the whole box to `barrier`, which may be in either of the pair.
 __device__ inline void tma_load_pair(uint32_t destination, const CUtensorMap& map, Box box,
                                      uint32_t barrier, CachePolicy policy) {
   asm volatile(
@@ -2901,7 +3234,6 @@ __device__ inline void tma_load_pair(uint32_t destination, const CUtensorMap& ma
       : "memory");
 }
 
-// Loads into both CTAs and credits both copies to the one `barrier`.
 __device__ inline void tma_multicast_pair(uint32_t destination, const CUtensorMap& map, Box box,
                                           uint32_t barrier, CachePolicy policy) {
   asm volatile(
@@ -2913,15 +3245,11 @@ __device__ inline void tma_multicast_pair(uint32_t destination, const CUtensorMa
       : "memory");
 }
 
-// Arrives on a mapped barrier and orders no memory: a release at this scope would cost a GPU-wide
-// fence. Between the two tcgen05 fences it still hands TMEM over.
 __device__ inline void mbarrier_arrive_relaxed_cluster(uint32_t barrier) {
   asm volatile("mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [%0];" ::"r"(barrier)
                : "memory");
 }
 
-// As mbarrier_wait, for a barrier that the other CTA signals. It acquires shared memory alone: a
-// full acquire at this scope would invalidate L1 on every call.
 __device__ inline void mbarrier_wait_cluster(uint32_t barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred ended;\n"
@@ -3247,28 +3575,22 @@ SOURCES["ptx/tcgen05_descriptors.cuh"] = r"""
 
 namespace nvfp4::ptx {
 
-// A K-major matrix in shared memory, in groups of 8 dense rows.
 class MatrixDescriptor {
  public:
-  // Rows of 128 bytes, as TMA's 128-byte swizzle leaves them at a multiple of 1024.
   __device__ static MatrixDescriptor swizzled_rows(uint32_t address) {
     return {address, /*row_bytes=*/128, /*swizzle=*/2};
   }
 
-  // Rows of 16 bytes with no swizzle, which is what a block of scales is.
   __device__ static MatrixDescriptor plain_rows(uint32_t address) {
     return {address, /*row_bytes=*/16, /*swizzle=*/0};
   }
 
-  // The descriptor of what starts `bytes` further on. The swizzle acts on final addresses, so this
-  // also steps along K inside a swizzled row.
   __device__ uint64_t at(uint32_t bytes) const {
     return uint64_t{layout_} << 32 | (start_ + bytes / kUnitBytes);
   }
 
  private:
   static constexpr uint32_t kUnitBytes = 16;
-  // A shared address holds its CTA's rank above these bits. A pair reads the same offset in both.
   static constexpr uint32_t kOffsetMask = (1 << 18) - 1;
   static constexpr uint32_t kVersion = 1;
 
@@ -3280,8 +3602,6 @@ class MatrixDescriptor {
   uint32_t layout_;  // Bits 32-63, beginning with the distance between groups of rows.
 };
 
-// The instruction descriptor of an m x n x 64 NVFP4 MMA, where m and n are the pair's totals. The
-// fields left zero mean dense, K-major, not negated, and E4M3 scales from byte 0 of their cells.
 __host__ __device__ constexpr uint32_t nvfp4_instruction_descriptor(uint32_t m, uint32_t n) {
   constexpr uint32_t kE2M1 = 1;
   const uint32_t a_type = kE2M1 << 7, b_type = kE2M1 << 10;
@@ -3660,17 +3980,29 @@ struct Contest {
 #if NVFP4_ARCH == 90
 using sm90::kTable, sm90::Pairing;
 static const Configs<Problem> kConfigs = {
-    sm90::config<Contest, 128, 128, Pairing::kShareA>("128x128"),
-    sm90::config<Contest, 128, 96, Pairing::kShareA>("128x96"),
-    sm90::config<Contest, 128, 64, Pairing::kShareA>("128x64"),
-    sm90::config<Contest, 64, 128, Pairing::kShareA>("64x128"),
-    sm90::config<Contest, 128, 128, Pairing::kSplitK>("128x128/2"),
-    sm90::config<Contest, 128, 96, Pairing::kSplitK>("128x96/2"),
-    sm90::config<Contest, 128, 64, Pairing::kSplitK>("128x64/2"),
-    sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
-    sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
     portable::config<Contest, 8>("mma8"),
     portable::config<Contest, 16>("mma16"),
+    sm90::config<Contest, 16, 128, Pairing::kNone>("16x128"),
+    sm90::config<Contest, 32, 64, Pairing::kNone>("32x64"),
+    sm90::config<Contest, 32, 128, Pairing::kNone>("32x128"),
+    sm90::config<Contest, 64, 64, Pairing::kShareA>("64x64"),
+    sm90::config<Contest, 64, 128, Pairing::kShareA>("64x128"),
+    sm90::config<Contest, 80, 96, Pairing::kShareA>("80x96"),
+    sm90::config<Contest, 96, 128, Pairing::kShareA>("96x128"),
+    sm90::config<Contest, 112, 96, Pairing::kShareA>("112x96"),
+    sm90::config<Contest, 112, 128, Pairing::kShareA>("112x128"),
+    sm90::config<Contest, 128, 96, Pairing::kShareA>("128x96"),
+    sm90::config<Contest, 128, 128, Pairing::kShareA>("128x128"),
+    sm90::config<Contest, 144, 64, Pairing::kShareA>("144x64"),
+    sm90::config<Contest, 144, 128, Pairing::kShareA>("144x128"),
+    sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
+    sm90::config<Contest, 48, 96, Pairing::kSplitK>("48x96/2"),
+    sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
+    sm90::config<Contest, 80, 96, Pairing::kSplitK>("80x96/2"),
+    sm90::config<Contest, 96, 64, Pairing::kSplitK>("96x64/2"),
+    sm90::config<Contest, 112, 128, Pairing::kSplitK>("112x128/2"),
+    sm90::config<Contest, 128, 96, Pairing::kSplitK>("128x96/2"),
+    sm90::config<Contest, 128, 128, Pairing::kSplitK>("128x128/2"),
 };
 #elif NVFP4_ARCH == 100
 using sm100::kTable;

@@ -29,17 +29,29 @@ struct Contest {
 #if NVFP4_ARCH == 90
 using sm90::kTable, sm90::Pairing;
 static const Configs<Problem> kConfigs = {
-    sm90::config<Contest, 128, 128, Pairing::kShareA>("128x128"),
-    sm90::config<Contest, 128, 96, Pairing::kShareA>("128x96"),
-    sm90::config<Contest, 128, 64, Pairing::kShareA>("128x64"),
-    sm90::config<Contest, 64, 128, Pairing::kShareA>("64x128"),
-    sm90::config<Contest, 128, 128, Pairing::kSplitK>("128x128/2"),
-    sm90::config<Contest, 128, 96, Pairing::kSplitK>("128x96/2"),
-    sm90::config<Contest, 128, 64, Pairing::kSplitK>("128x64/2"),
-    sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
-    sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
     portable::config<Contest, 8>("mma8"),
     portable::config<Contest, 16>("mma16"),
+    sm90::config<Contest, 16, 128, Pairing::kNone>("16x128"),
+    sm90::config<Contest, 32, 64, Pairing::kNone>("32x64"),
+    sm90::config<Contest, 32, 128, Pairing::kNone>("32x128"),
+    sm90::config<Contest, 64, 64, Pairing::kShareA>("64x64"),
+    sm90::config<Contest, 64, 128, Pairing::kShareA>("64x128"),
+    sm90::config<Contest, 80, 96, Pairing::kShareA>("80x96"),
+    sm90::config<Contest, 96, 128, Pairing::kShareA>("96x128"),
+    sm90::config<Contest, 112, 96, Pairing::kShareA>("112x96"),
+    sm90::config<Contest, 112, 128, Pairing::kShareA>("112x128"),
+    sm90::config<Contest, 128, 96, Pairing::kShareA>("128x96"),
+    sm90::config<Contest, 128, 128, Pairing::kShareA>("128x128"),
+    sm90::config<Contest, 144, 64, Pairing::kShareA>("144x64"),
+    sm90::config<Contest, 144, 128, Pairing::kShareA>("144x128"),
+    sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
+    sm90::config<Contest, 48, 96, Pairing::kSplitK>("48x96/2"),
+    sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
+    sm90::config<Contest, 80, 96, Pairing::kSplitK>("80x96/2"),
+    sm90::config<Contest, 96, 64, Pairing::kSplitK>("96x64/2"),
+    sm90::config<Contest, 112, 128, Pairing::kSplitK>("112x128/2"),
+    sm90::config<Contest, 128, 96, Pairing::kSplitK>("128x96/2"),
+    sm90::config<Contest, 128, 128, Pairing::kSplitK>("128x128/2"),
 };
 #elif NVFP4_ARCH == 100
 using sm100::kTable;

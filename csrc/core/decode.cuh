@@ -10,7 +10,8 @@ namespace nvfp4 {
 
 // Shifting left by factors that the compiler cannot see gives the logic pipe and the multiply pipe
 // seven each of the 14 instructions below.
-static __constant__ uint32_t times_2 = 2, times_256 = 256;
+// Indexing by threadIdx.y, always 0, keeps the first in a register of its own.
+static __constant__ uint32_t times_2[] = {2, 2}, times_256 = 256;
 
 // With its sign at bit 15 and its other bits at 11 to 9, a code is an fp16 of 2^-14 times its
 // value, subnormals included. Multiplying by a scale rounds nothing: the product has at most 6
@@ -43,7 +44,7 @@ struct ToFloat16 {
     };
     // Each byte of `low` and `high` becomes the top byte of an fp16, but for bits that the mask
     // drops. A low nibble's sign rides a carry up to bit 7; a high nibble's is there already.
-    const uint32_t low = (codes & 0x0F0F0F0F) * times_2 + 0x70707070;
+    const uint32_t low = (codes & 0x0F0F0F0F) * times_2[threadIdx.y] + 0x70707070;
     const uint32_t high = ptx::lop3_select(0x80808080, codes, codes >> 3);
     return {finish(low * times_256), finish(high * times_256), finish(low), finish(high)};
   }

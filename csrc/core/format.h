@@ -11,7 +11,7 @@ inline constexpr int kScaleBlockK = 64;
 inline constexpr int kScaleBlockBytes = 512;
 
 // Where a row's word lies in its scale block.
-__host__ __device__ constexpr int scale_word_offset(int row) {
+__host__ __device__ constexpr int scale_word_offset(unsigned row) {
   return row % 32 * 16 + row % kScaleBlockRows / 32 * 4;
 }
 

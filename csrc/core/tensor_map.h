@@ -43,7 +43,7 @@ inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type,
   const cuuint64_t strides[] = {cuuint64_t(stride_bytes[0]), cuuint64_t(stride_bytes[1])};
   const cuuint32_t box_sizes[] = {cuuint32_t(box[0]), cuuint32_t(box[1]), 1};
   const cuuint32_t steps[] = {1, 1, 1};
-  CUtensorMap map;
+  alignas(128) CUtensorMap map;
   const CUresult status =
       encode(&map, type, 3, const_cast<void*>(data), sizes, strides, box_sizes, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_NONE,
@@ -51,7 +51,7 @@ inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type,
   require(status == CUDA_SUCCESS, "cuTensorMapEncodeTiled failed with CUresult ", int(status));
   keep_loads_within_span(map, extents[0] * element_bytes + (extents[1] - 1) * stride_bytes[0] +
                                   (extents[2] - 1) * stride_bytes[1]);
-  return map;
+  return CUtensorMap(map);  // A copy, as g++ may not align the caller's temporary for the driver.
 }
 
 // A box is one stage of `box_rows` rows, swizzled. Stage s starts at x = s * kStageRowBytes.

@@ -11,15 +11,20 @@ inline constexpr float kLog2e = 1.4426950408889634f;
 
 // Multiplies x by factor / (1 + 2^tx), and y likewise, to a few ulp. A sigmoid through tanh.approx
 // would be cheaper, but its error is absolute and swamps the negative tail.
-//
-// One reciprocal serves both. Exponentials of -|t| keep each denominator in [1, 2], so their
-// product cannot overflow, and saturation turns a NaN into 0 so that it cannot reach the other.
 __device__ inline void times_sigmoids(float& x, float& y, float tx, float ty, float factor) {
+#if NVFP4_ARCH == 100
+  // Special functions are the limit here, so one reciprocal serves both. Exponentials of -|t| keep
+  // each denominator in [1, 2], so their product cannot overflow, and saturation turns a NaN into 0
+  // so that it cannot reach the other.
   const float ex = __saturatef(ptx::ex2_approx(-fabsf(tx)));
   const float ey = __saturatef(ptx::ex2_approx(-fabsf(ty)));
   const float common = factor * ptx::rcp_approx((1.0f + ex) * (1.0f + ey));
   x = (tx > 0.0f ? x * ex : x) * fmaf(common, ey, common);
   y = (ty > 0.0f ? y * ey : y) * fmaf(common, ex, common);
+#else
+  x *= ptx::rcp_approx(fmaf(ptx::ex2_approx(tx), 1 / factor, 1 / factor));
+  y *= ptx::rcp_approx(fmaf(ptx::ex2_approx(ty), 1 / factor, 1 / factor));
+#endif
 }
 
 class Silu {

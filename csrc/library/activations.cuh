@@ -7,6 +7,8 @@
 
 namespace nvfp4 {
 
+static __constant__ uint32_t times_4 = 4, times_16 = 16, times_64 = 64;  // See times_256.
+
 // bf16 activations can pass fp16's range, so their weights must be bf16 too. With its sign at bit
 // 15 and its other bits at 8 to 6, a code is a bf16 of 2^-126 times its value. Scales are raised by
 // 2^119, the most that 448 allows, so the product is a normal number and exact.
@@ -29,9 +31,9 @@ struct ToBfloat16 {
       const Pair product = __hmul2(reinterpret_cast<const Pair&>(bits), scale);
       return reinterpret_cast<const uint32_t&>(product);
     };
-    const uint32_t low = ptx::lop3_select(0x22002200, codes << 6, codes);
+    const uint32_t low = ptx::lop3_select(0x22002200, codes * times_64, codes);
     const uint32_t high = ptx::lop3_select(0x88008800, codes, codes >> 6);
-    return {finish(low << 6), finish(low << 2), finish(high << 4), finish(high)};
+    return {finish(low * times_64), finish(low * times_4), finish(high * times_16), finish(high)};
   }
 };
 

@@ -10,9 +10,20 @@ Configs<Operation> dense_configs() {
   Configs<Operation> configs;
 #if NVFP4_ARCH == 90
   using sm90::Pairing;
-  if constexpr (Op::Activations::kPacked && Op::Epilogue::kGated) {
-    configs.push_back(sm90::config<Op, 128, 128, Pairing::kShareA>("128x128"));
-    configs.push_back(sm90::config<Op, 32, 64, Pairing::kSplitK>("32x64/2"));
+  configs.push_back(sm90::config<Op, 16, 128, Pairing::kNone>("16x128"));
+  configs.push_back(sm90::config<Op, 32, 128, Pairing::kNone>("32x128"));
+  configs.push_back(sm90::config<Op, 64, 64, Pairing::kShareA>("64x64"));
+  configs.push_back(sm90::config<Op, 64, 128, Pairing::kShareA>("64x128"));
+  configs.push_back(sm90::config<Op, 96, 128, Pairing::kShareA>("96x128"));
+  configs.push_back(sm90::config<Op, 112, 128, Pairing::kShareA>("112x128"));
+  configs.push_back(sm90::config<Op, 128, 96, Pairing::kShareA>("128x96"));
+  configs.push_back(sm90::config<Op, 128, 128, Pairing::kShareA>("128x128"));
+  configs.push_back(sm90::config<Op, 144, 128, Pairing::kShareA>("144x128"));
+  configs.push_back(sm90::config<Op, 32, 64, Pairing::kSplitK>("32x64/2"));
+  configs.push_back(sm90::config<Op, 64, 64, Pairing::kSplitK>("64x64/2"));
+  if constexpr (Op::Activations::kPacked) {  // 16-bit rows would not fit the decoder's registers.
+    configs.push_back(sm90::config<Op, 128, 96, Pairing::kSplitK>("128x96/2"));
+    configs.push_back(sm90::config<Op, 128, 128, Pairing::kSplitK>("128x128/2"));
   }
 #elif NVFP4_ARCH == 100
   if constexpr (Op::Activations::kPacked && Op::Epilogue::kGated) {

@@ -23,7 +23,23 @@ LayerConfig portable_config(std::string_view name) {
           portable::config<Down, kRows, portable::Routed>(name)};
 }
 
+#if NVFP4_ARCH == 90
+template <int kRows, sm90::Pairing kPairing>
+LayerConfig hopper_config(std::string_view name) {
+  return {kRows, sm90::config<GateUp, kRows, 128, kPairing>(name),
+          sm90::config<Down, kRows, 128, kPairing>(name)};
+}
+#endif
+
 const LayerConfig kConfigs[] = {
+#if NVFP4_ARCH == 90
+    hopper_config<16, sm90::Pairing::kNone>("16x128"),
+    hopper_config<32, sm90::Pairing::kNone>("32x128"),
+    hopper_config<48, sm90::Pairing::kNone>("48x128"),
+    hopper_config<80, sm90::Pairing::kShareA>("80x128"),
+    hopper_config<112, sm90::Pairing::kShareA>("112x128"),
+    hopper_config<144, sm90::Pairing::kShareA>("144x128"),
+#endif
     portable_config<8>("mma8"),
     portable_config<16>("mma16"),
     portable_config<32>("mma32"),

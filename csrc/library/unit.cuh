@@ -9,6 +9,8 @@
 #include "portable/configs.cuh"
 
 #if NVFP4_ARCH == 90
+#include "library/sm90/activations.cuh"
+#include "library/sm90/routed.cuh"
 #include "sm90/configs.cuh"
 #elif NVFP4_ARCH == 100
 #include "sm100/configs.cuh"

@@ -10,9 +10,9 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-__device__ inline uint32_t ld_shared_b32(uint32_t address) {
+__device__ inline uint32_t ld_shared_u16(uint32_t address) {
   uint32_t value;
-  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  asm volatile("ld.shared.u16 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
   return value;
 }
 
@@ -33,14 +33,6 @@ __device__ inline void stmatrix_x4(uint32_t row_address, uint4 v) {
                : "memory");
 }
 
-// Likewise for two matrices, each transposed. Lanes 0 to 15 give the addresses.
-__device__ inline void stmatrix_x2_trans(uint32_t row_address, uint32_t first, uint32_t second) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
-               :
-               : "r"(row_address), "r"(first), "r"(second)
-               : "memory");
-}
-
 // Stores one whole 32-byte sector. Blackwell only.
 __device__ inline void st_global_v8(void* sector, const uint32_t (&v)[8]) {
   asm volatile("st.global.L1::no_allocate.v8.b32 [%0], {%1, %2, %3, %4, %5, %6, %7, %8};"
@@ -48,6 +40,16 @@ __device__ inline void st_global_v8(void* sector, const uint32_t (&v)[8]) {
                : "l"(__cvta_generic_to_global(sector)), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]),
                  "r"(v[4]), "r"(v[5]), "r"(v[6]), "r"(v[7])
                : "memory");
+}
+
+__device__ inline void st_release_gpu(uint64_t* flag, uint64_t value) {
+  asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
+}
+
+__device__ inline uint64_t ld_acquire_gpu(const uint64_t* flag) {
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(flag) : "memory");
+  return value;
 }
 
 // Makes this thread's ordinary shared stores visible to TMA and the tensor cores.

@@ -1,74 +1,108 @@
-// Hopper's tile configs: how each is launched, and the estimate that chooses among them.
+// Hopper's configs: how each is launched, and the estimate that chooses among them.
 #pragma once
 
-#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstddef>
 
 #include "core/config.h"
 #include "sm90/kernel.cuh"
 
 namespace nvfp4::sm90 {
 
-template <class Tile>
-int64_t count_pairs(const Problem& p) {
-  return int64_t{ceil_div(p.m, Tile::kRows)} * ceil_div(p.n, Tile::kPairColumns) * p.l;
-}
+// How a call's tiles are dealt out, and the cycles that this should take.
+struct Deal {
+  int64_t workers, shared_tiles;
+  double cycles;
+};
 
+// The constants are a least-squares fit to times on an H200, which it meets to about 4%.
 template <class Tile>
-int64_t count_waves(const Problem& p, int sms) {
-  return (count_pairs<Tile>(p) - 1) / (sms / kPairCtas) + 1;
-}
+Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
+  // Half a stage. A running wgmma takes about half of the issue slots, and the decode needs the
+  // rest.
+  constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels;
+  constexpr double kHalf = std::max(1.03 * kTensor, 180 + 0.54 * kTensor + 147 * Tile::kPanels +
+                                                        97 * ceil_div(Tile::kDecodedRows, 32));
+  constexpr double kGrain = Tile::kGrain * kHalf, kOutput = 90 + 1.9 * kTensor;
+  constexpr double kSend = 2.45 * kTensor, kCollect = 210 + 0.85 * kTensor;
 
-template <class Tile>
-int count_stages(const Problem& p) {
-  return ceil_div(p.k, kStageK * Tile::kPartsOfK);
-}
+  const int64_t resident = std::max(gpu.sms / Tile::kCtas, 1), waves = (tiles - 1) / resident + 1;
+  const int64_t grains = ceil_div(p.k, kHalfK * Tile::kGrain);
+  if (Tile::kSplitsK) return {tiles, 0, waves * (2900 + (grains + 1) / 2 * kGrain + 1.7 * kTensor)};
 
-template <class Tile>
-bool supports(const typename Tile::Op::Problem& p, const Gpu&) {
-  return count_pairs<Tile>(p) * kPairCtas <= INT32_MAX;
-}
-
-template <class Tile>
-Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu) {
-  const auto weights = [&](const Operand& b) { return codes_map(p, b, p.n, Tile::kColumns); };
-  const auto scales = [&](const Operand& b) {
-    return scales_map(p, b, p.n, Tile::kWeightScaleBlocks);
+  Deal best{std::min(tiles, resident), 0, 1900 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
+  const auto consider = [&](int64_t workers) {
+    const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
+    if (grains > 1 << 20 || grains > 31 * (shared * grains / workers)) return;
+    const bool ragged = workers % shared;  // Then a range holds parts of two tiles.
+    const double cycles = 4300 + ((tiles * grains - 1) / workers + 1) * kGrain + waves * kOutput +
+                          kSend * (ragged ? 1.6 : 1) +
+                          kCollect * std::max<int64_t>((workers - 1) / shared, 1);
+    if (cycles < best.cycles) best = {workers, shared, cycles};
   };
-  // In one wave, all who need a byte read it at about the same time, so L2 need not keep it. On an
-  // H200, sparing the rest of L2 lets the next launch start up to 0.4 us sooner.
-  const bool one_wave = count_waves<Tile>(p, gpu.sms) == 1;
-  const Params<typename Tile::Op> params{
-      codes_map(p, p.a, p.m, Tile::kDecodedRows),
-      scales_map(p, p.a, p.m, 1),
-      {weights(p.b1), weights(p.b2)},
-      {scales(p.b1), scales(p.b2)},
-      output_map(p, kPanelColumns, Tile::kOutputRows, CU_TENSOR_MAP_SWIZZLE_64B),
-      ceil_div(p.m, Tile::kRows),
-      ceil_div(p.n, Tile::kPairColumns),
-      count_stages<Tile>(p),
-      one_wave ? ptx::CachePolicy::kEvictFirst : ptx::CachePolicy::kEvictNormal,
-      Tile::Op::Epilogue::params(p),
-  };
-  return make_plan(dual_gemm_kernel<Tile>, params, count_pairs<Tile>(p) * kPairCtas, kPairCtas,
-                   Tile::kThreads, sizeof(typename Tile::Shared));
+  if constexpr (!Tile::Op::kRouted) {
+    const int64_t parts =
+        std::min<int64_t>(resident / tiles, std::sqrt(grains * kGrain / kCollect));
+    if (parts > 1) consider(tiles * parts);
+    consider(resident);
+  }
+  return best;
 }
 
-// Waves, times a CTA's fixed cost plus its steps. A step takes the tensor cores' time, unless the
-// rows that it decodes crowd them out. The constants are a fit to cycle counts on an H200.
 template <class Tile>
 double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
-  constexpr double kTensor = 2 * Tile::kRows * Tile::kPanels;
-  constexpr double kCrowded = 150 + 0.55 * kTensor + Tile::kDecodedRows + 2 * Tile::kColumns;
-  constexpr double kFixed = 4000 + kTensor * (Tile::kSplitsK ? 4 : 2.5);
-  const double steps = count_stages<Tile>(p) * kStepsPerStage;
-  return count_waves<Tile>(p, gpu.sms) * (kFixed + steps * std::max(kTensor, kCrowded)) / 1800;
+  constexpr double kCyclesPerUs = 1750, kWeightsPerUs = 7.6e6;
+  const double multiplying = best_deal<Tile>(p, Tile::Order::count(p), gpu).cycles / kCyclesPerUs;
+  const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
+  return 2.1 + multiplying + 0.2 * std::min(reading, 8.0);  // Then the first loads wait for memory.
 }
 
-// Named for one CTA's rows x columns of C, with "/2" where the pair splits K.
+template <class Tile>
+Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
+  using ptx::CachePolicy;
+  const Operand weights[] = {p.b1, p.b2};
+  // What all its readers want at about the same time, L2 need not keep. On an H200, sparing the
+  // rest of L2 lets the next launch start up to 0.4 us sooner.
+  const bool in_step = deal.workers == Tile::Order::count(p) && !deal.shared_tiles;
+  const uint64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
+  const Params<Tile> params{
+      Tile::WeightStage::maps(p, weights, p.n),
+      Tile::Source::params(p),
+      Tile::Order::of(p),
+      Schedule(deal.workers, deal.shared_tiles, ceil_div(p.k, kHalfK),
+               ceil_div(p.k, kHalfK * Tile::kGrain)),
+      in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
+      in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
+      static_cast<typename Tile::Output*>(p.c),
+      p.n,
+      nullptr,
+      (2 * now + 1) * 0x9E3779B97F4A7C15,  // Never zero, and like no other data.
+      Tile::Epilogue::params(p),
+  };
+  const int64_t ctas = deal.workers * Tile::kCtas;
+  Plan plan = make_plan(dual_gemm_kernel<Tile>, params, ctas, Tile::kCtas, Tile::kThreads,
+                        sizeof(typename Tile::Shared));
+  if (deal.shared_tiles) plan.workspace_bytes = ctas * Tile::kConsumerWarps * sizeof(Parcel<Tile>);
+  plan.workspace_offset = offsetof(Params<Tile>, workspace);
+  return plan;
+}
+
+// Named for one CTA's rows x columns of a gated C, with "/2" where a pair splits K.
 template <class Op, int kRows, int kColumns, Pairing kPairing>
 Config<typename Op::Problem> config(std::string_view name) {
   using Tile = TileConfig<Op, kRows, kColumns, kPairing>;
-  return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
+  using P = typename Op::Problem;
+  return {
+      name,
+      [](const P& p, const Gpu&) {
+        return Tile::Order::count(p) < 1 << 30 && Tile::Source::supports(p);
+      },
+      estimate_us<Tile>,
+      [](const P& p, const Gpu& gpu) {
+        return plan_deal<Tile>(p, best_deal<Tile>(p, Tile::Order::count(p), gpu));
+      },
+  };
 }
 
 }  // namespace nvfp4::sm90

@@ -1,123 +1,149 @@
-// The two roles that keep Hopper's consumers fed: the decoder of A, and the couriers.
+// The roles that keep Hopper's consumers fed: two loaders, the decoder of A, and two couriers.
 #pragma once
 
-#include "core/pipeline.cuh"
 #include "ptx/cluster.cuh"
-#include "ptx/mbarrier.cuh"
-#include "ptx/tma.cuh"
 #include "sm90/tile.cuh"
 
 namespace nvfp4::sm90 {
 
-using ptx::shared_address;
-
-// Starts loading the CTA's stage `index`. A goes first, since it has further to go.
-template <class Tile>
-__device__ void load_stage(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                           const Work& work, unsigned index) {
-  const unsigned place = index % Tile::kStages, k = work.first_stage + index;
-  const auto load = [&](void* codes, const CUtensorMap& codes_map, void* scales,
-                        const CUtensorMap& scales_map, unsigned row, uint32_t loaded) {
-    ptx::tma_load(shared_address(codes), codes_map, {k * kStageRowBytes, row, work.batch}, loaded,
-                  params.cache_policy);
-    ptx::tma_load(shared_address(scales), scales_map,
-                  {k * kStageScaleElements, row / kScaleBlockRows, work.batch}, loaded,
-                  params.cache_policy);
-  };
-  auto& stage = shared.stages[place];
-  const uint32_t a_loaded = shared_address(&shared.a_loaded[place]);
-  ptx::mbarrier_arrive_expect_tx(a_loaded, sizeof stage.a + sizeof stage.sfa);
-  load(stage.a, params.a, stage.sfa, params.sfa, work.decoded_row, a_loaded);
-
-  const uint32_t b_loaded = shared_address(&shared.b_loaded[place]);
-  ptx::mbarrier_arrive_expect_tx(b_loaded, sizeof stage.b + sizeof stage.sfb);
-  load(stage.b[0], params.b[0], stage.sfb[0], params.sfb[0], work.column, b_loaded);
-  load(stage.b[1], params.b[1], stage.sfb[1], params.sfb[1], work.column, b_loaded);
-}
-
-// The rows of slot `step` that this CTA decodes.
-template <class Tile>
-__device__ uint32_t own_rows(typename Tile::Shared& shared, const Work& work, int step) {
-  const int first = Tile::kSplitsK ? 0 : work.rank * Tile::kDecodedRows;
-  return shared_address(&shared.slots[step][first * Tile::kSlotRowBytes]);
-}
-
-// Each register that a lane decodes is its part of an 8x8 matrix. So stmatrix lays A out in the
-// very order of K in which a consumer's registers hold the weights.
-template <class Tile>
-__device__ void run_decoder(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                            const Work& work, int warp) {
-  constexpr int kGroups = Tile::kDecodedRows / kWarpgroupWarps / 8;
-  const int lane = threadIdx.x % 32, first_row = warp * kGroups * 8;
-  // Where K is split, the rows that this CTA will finish go first.
-  const int first_source_row = first_row ^ (Tile::kSplitsK ? work.rank * Tile::kOutputRows : 0);
-  RowReader readers[kGroups];
-#pragma unroll
-  for (int group = 0; group < kGroups; ++group) {
-    readers[group] = RowReader(first_source_row + 8 * group + lane / 4, work.decoded_row);
-  }
-  const uint32_t offset = (first_row + lane % 8) * Tile::kSlotRowBytes + (lane / 8 ^ lane % 8) * 16;
-
-  RingCursor<Tile::kStages> ring;
-  for (int index = 0; index < params.stages; ++index, ring.advance()) {
-    auto& stage = shared.stages[ring.stage];
-    ptx::mbarrier_wait(shared_address(&shared.a_loaded[ring.stage]), ring.phase);
-#pragma unroll
-    for (int step = 0; step < kStepsPerStage; ++step) {
-#pragma unroll
-      for (RowReader& reader : readers) {
-        reader.load(step, shared_address(stage.a), shared_address(stage.sfa));
-      }
-      ptx::mbarrier_wait(shared_address(&shared.slot_consumed[step]), index % 2 ^ 1);
-#pragma unroll
-      for (int group = 0; group < kGroups; ++group) {
-        const uint32_t rows = own_rows<Tile>(shared, work, step) + 8 * group * Tile::kSlotRowBytes;
-        ptx::stmatrix_x4(rows + offset, readers[group].decode(step, 0));
-        ptx::stmatrix_x4(rows + (offset ^ 64), readers[group].decode(step, 1));
-      }
-      __syncwarp();
-      if (lane == 0) ptx::mbarrier_arrive(shared_address(&shared.slot_written[step]));
-    }
-  }
-}
-
-// One thread for each slot does what would stall the decoder: the proxy fence, the copy to the
-// peer, and TMA.
-template <class Tile>
-__device__ void run_courier(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                            const Work& work, int step) {
-  // Step 2 is the last to read packed data. Once its slot has been written anew, consumers and
-  // decoder have all left the stage before. So that slot's courier does the reloading.
-  const bool reloads = step == 2;
-  const uint32_t peer = work.rank ^ 1;
-  const uint32_t rows = own_rows<Tile>(shared, work, step);
-  const uint32_t ready = shared_address(&shared.slot_ready[step]);
-
-  // The rest of the ring holds back, so as not to delay the loads that everyone is waiting for.
-  // Then the couriers with the most time to spare start on it.
-  const int first = kStepsPerStage - step, filled = min(Tile::kStages, params.stages);
-  if (first < filled) ptx::mbarrier_wait(shared_address(&shared.b_loaded[0]), 0);
+// Keeps `ring` full, and returns where it stopped. first_row(place) says which rows to load.
+template <class Tile, class Ring, class Maps, class FirstRow>
+__device__ auto run_loader(const Cta<Tile>& cta, Ring& ring, const Maps& maps,
+                           ptx::CachePolicy policy, FirstRow first_row) {
+  // Filling the whole ring at once would delay the stage that everyone is waiting for. A low tile
+  // uses up a stage sooner, so it asks for more.
+  int until_pause = Tile::kRows > 64 ? 1 : 2;
+  typename Ring::Cursor at;
+  cta.for_each_piece([&](Piece piece) {
+    const Place place = cta.locate(piece);
 #pragma unroll 1
-  for (int index = first; index < filled; index += kStepsPerStage) {
-    load_stage<Tile>(params, shared, work, index);
-  }
-#pragma unroll 1
-  for (int index = 0; index < params.stages; ++index) {
-    ptx::mbarrier_wait(shared_address(&shared.slot_written[step]), index % 2);
-    ptx::fence_proxy_async();
-    if constexpr (Tile::kSplitsK) {
-      ptx::mbarrier_arrive(ready);
-    } else {
-      constexpr int kBytes = Tile::kDecodedRows * Tile::kSlotRowBytes;
-      ptx::bulk_copy_to_peer(ptx::mapa(rows, peer), rows, kBytes, ptx::mapa(ready, peer));
-      ptx::mbarrier_arrive_expect_tx(ready, kBytes);  // What the peer sends in return.
+    for (uint32_t half = piece.first; half < piece.first + piece.halves; half += 2, at.advance()) {
+      ring.wait_until_free(at);
+      ring.load(at, maps, half, first_row(place), place.batch, policy);
+      if (--until_pause == 0) ring.wait_until_loaded({});
     }
-    const int next = index - 1 + Tile::kStages;
-    if (reloads && index > 0 && next < params.stages) load_stage<Tile>(params, shared, work, next);
+  });
+  return at;
+}
+
+// The decoder's side of the slots.
+template <class Tile>
+struct SlotWriter {
+  const Cta<Tile>& cta;
+  SlotPhases phases;
+
+  __device__ void wait_until_consumed(int step) const {
+    ptx::mbarrier_wait(shared_address(&cta.shared.slot_consumed[step]),
+                       phases.of_half[step / 2] ^ 1);
   }
-  if (Tile::kSplitsK && reloads) {
-    ptx::mbarrier_arrive_cluster(ptx::mapa(shared_address(shared.peer_has_room), peer));
+
+  // Each warp calls fill(address of the first row) once the slot is free.
+  template <class Fill>
+  __device__ void write(int step, Fill fill) {
+    wait_until_consumed(step);
+    fill(cta.own_rows(step));
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(shared_address(&cta.shared.slot_written[step]));
+    phases.of_half[step / 2] ^= step % 2;
   }
+};
+
+template <int kRows, class Activations>
+struct SourceOfA<kRows, Activations, true> {
+  using Stage = PackedStage<1, kRows>;
+  using Shared = PackedRing<Stage, (kRows > 64 ? 2 : 3)>;
+  using Params = typename Stage::Maps;
+  static constexpr int kRegisters = kRows > 96 ? 72 : 56;
+
+  static bool supports(const Problem&) { return true; }
+  static Params params(const Problem& p) { return Stage::maps(p, &p.a, p.m); }
+
+  template <class Tile>
+  __device__ static void set_up(const Cta<Tile>& cta) {
+    cta.shared.a.set_up(cta.params.a, kWarpgroupWarps);
+  }
+
+  template <class Tile>
+  __device__ static void load(const Cta<Tile>& cta) {
+    run_loader(cta, cta.shared.a, cta.params.a, cta.params.a_policy,
+               [&](Place place) { return place.row + cta.first_decoded_row(); });
+  }
+
+  // Each register that a lane decodes is its part of an 8x8 matrix. So stmatrix lays A out in the
+  // very order of K in which a consumer's registers hold the weights. Warps take 8 rows in turn.
+  template <class Tile>
+  __device__ static void decode(const Cta<Tile>& cta, SlotWriter<Tile>& slots, int warp) {
+    constexpr int kTurnRows = 8 * kWarpgroupWarps, kTurns = ceil_div(kRows, kTurnRows);
+    const auto each_turn = [&](auto visit) {
+#pragma unroll
+      for (int i = 0; i < kTurns; ++i) {
+        if ((i + 1) * kTurnRows <= kRows || 8 * warp < kRows % kTurnRows) visit(i);
+      }
+    };
+    const int lane = threadIdx.x % 32, stored_row = quad_row<1>(lane % 8);
+    const uint32_t to =
+        (8 * warp + stored_row) * Tile::kSlotRowBytes + (lane / 8 ^ stored_row) * 16;
+    Shared& ring = cta.shared.a;
+    typename Shared::Cursor at;
+
+    cta.for_each_piece([&](Piece piece) {
+      const uint32_t first_row = cta.locate(piece).row + cta.first_decoded_row();
+      RowOffsets from[kTurns];
+      each_turn([&](int i) {
+        from[i] = {cta.source_row(i * kTurnRows + 8 * warp) + quad_row<1>(lane / 4), first_row};
+      });
+      walk_halves(piece.halves, [&](int half, uint32_t left) {
+        RowShare<typename Tile::Decode> rows[kTurns];
+        if (half == 0) ring.wait_until_loaded(at);
+        each_turn([&](int i) { rows[i].load(ring.stages[at.stage], half, from[i]); });
+#pragma unroll
+        for (int step = 2 * half; step < 2 * half + 2; ++step) {
+          slots.write(step, [&](uint32_t slot) {
+            each_turn([&](int i) {
+              const uint32_t turn = slot + i * kTurnRows * Tile::kSlotRowBytes;
+              ptx::stmatrix_x4(turn + to, rows[i].decode(step, 0));
+              ptx::stmatrix_x4(turn + (to ^ 64), rows[i].decode(step, 1));
+            });
+          });
+        }
+        if (half == 1 || left == 0) ring.release(at), at.advance();
+      });
+    });
+  }
+};
+
+template <class Tile>
+__device__ void run_decoder(const Cta<Tile>& cta, int warp) {
+  SlotWriter<Tile> slots{cta};
+  Tile::Source::decode(cta, slots, warp);
+  // The CTA must outlive its copies to the peer, and the peer's signals that it has read them.
+#pragma unroll
+  for (int step = 0; Tile::kSharesA && step < kStepsPerStage; ++step)
+    slots.wait_until_consumed(step);
+}
+
+// A courier serves every other slot. It does what would stall the decoder: the proxy fence that
+// lets wgmma see the slot, and the copy to the peer.
+template <class Tile>
+__device__ void run_courier(const Cta<Tile>& cta, int courier) {
+  SlotPhases phases;
+  cta.for_each_piece([&](Piece piece) {
+    walk_halves(piece.halves, [&](int half, uint32_t) {
+      const int step = 2 * half + courier;
+      const uint32_t ready = shared_address(&cta.shared.slot_ready[step]);
+      ptx::mbarrier_wait(shared_address(&cta.shared.slot_written[step]), phases.of_half[half]);
+      phases.of_half[half] ^= 1;
+      ptx::fence_proxy_async();
+      if constexpr (Tile::kSharesA) {
+        constexpr int kBytes = Tile::kDecodedRows * Tile::kSlotRowBytes;
+        const uint32_t rows = cta.own_rows(step), peer = cta.rank ^ 1;
+        ptx::bulk_copy_to_peer(ptx::mapa(rows, peer), rows, kBytes, ptx::mapa(ready, peer));
+        ptx::mbarrier_arrive_expect_tx(ready, kBytes);  // What the peer sends in return.
+      } else {
+        ptx::mbarrier_arrive(ready);
+      }
+    });
+  });
 }
 
 }  // namespace nvfp4::sm90

@@ -1,106 +1,87 @@
-// What a Hopper consumer does after its last wgmma: join the halves of K, apply the gate, store.
+// From a consumer's sums to c. No stage or slot is needed, so the next tile's are already filling.
 #pragma once
 
-#include "ptx/cluster.cuh"
-#include "ptx/mbarrier.cuh"
-#include "ptx/tma.cuh"
-#include "sm90/tile.cuh"
+#include "epilogue/silu.cuh"
+#include "sm90/multiply.cuh"
 
 namespace nvfp4::sm90 {
 
-// A thread's part of one panel, whose sums come in fours. Those at 4i are the gate for rows
-// 8i + 2c and 8i + 2c + 1 of the slot, then the up value for the same two, where c is the lane's
-// place in its quad. The quad picks the column.
+inline constexpr int kFirstTrayBarrier = 8;
+
+// A thread's kRun outputs in each of two rows, from the four sums at `at` in each panel.
+template <class Tile, class Epilogue, class Row>
+__device__ void finish(float (&outputs)[2][Tile::kRun], const Epilogue& epilogue,
+                       typename Tile::Sums& sums, int at, const Row (&rows)[2],
+                       const float (&columns)[Tile::kRun]) {
+#pragma unroll
+  for (int p = 0; p < Tile::kPanelsEach; ++p) {
+    float* s = &sums[p][at];
+    if constexpr (Epilogue::kGated) {
+      epilogue.early(s[0], s[1], rows[0], rows[1]);
+      for (int r : {0, 1}) outputs[r][p] = epilogue.combine(s[r], s[2 + r], rows[r]);
+    } else {
+      for (int j : {0, 1, 2, 3}) {
+        outputs[j % 2][2 * p + j / 2] = epilogue.finish(s[j], rows[j % 2], columns[2 * p + j / 2]);
+      }
+    }
+  }
+}
+
+// An SM sends L2 a request about every other cycle, whatever its size. So half sectors are first
+// gathered into rows of 64 bytes, which this carries to c.
 template <class Tile>
-using PanelSums = float[Tile::kRows / 2];
+__device__ void empty_tray(const Cta<Tile>& cta, const typename Tile::Tray& tray, Place place,
+                           int consumer) {
+  const int n = cta.params.n, row = threadIdx.x % kWarpgroupThreads / 4, vector = threadIdx.x % 4;
+  const int column = place.column + consumer * kPanelColumns + vector * 8;
+  auto* to = cta.params.c + (place.c_row + row) * n + column;
+#pragma unroll
+  for (int top = 0; top < Tile::kRows; top += 32, to += int64_t{32} * n) {
+    if (column < n && top + row < place.rows)
+      *reinterpret_cast<uint4*>(to) = tray[top + row][vector];
+  }
+}
 
-// Named barriers: one for each panel's store, then one for each consumer's turn.
-inline constexpr int kFirstPanelBarrier = 1;
-inline constexpr int kFirstTurnBarrier = 8;
-
-// One panel on its way out.
 template <class Tile>
-class PanelOutput {
- public:
-  __device__ PanelOutput(const Params<typename Tile::Op>& params, typename Tile::Shared& shared,
-                         int panel)
-      : panel_(panel),
-        scratch_(find_scratch(params, shared, panel)),
-        arrived_(ptx::shared_address(&shared.peer_sums_arrived[panel])) {}
+__device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Place place, int warp) {
+  using Epilogue = typename Tile::Epilogue;
+  constexpr int kFours = Tile::kOutputRows / 8;
+  const int n = cta.params.n, consumer = warp / kWarpgroupWarps;
+  const int row = cta.source_row(0) + threadIdx.x % 4 * 2,
+            column = place.column + first_column<Tile>(warp);
 
-  // The second half of the sums is for the rows that the peer finishes.
-  __device__ void send_half(const PanelSums<Tile>& sums, uint32_t peer) const {
-    if (thread() == 0) ptx::mbarrier_arrive_expect_tx(arrived_, sizeof scratch_.peer_sums);
-    const uint32_t inbox = ptx::mapa(ptx::shared_address(&scratch_.peer_sums[0][thread()]), peer);
-    const uint32_t arrived = ptx::mapa(arrived_, peer);
+  // All that the epilogue reads is asked for at once.
+  const Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale, place.batch);
+  typename Epilogue::Row rows[kFours][2];
+  float columns[Tile::kRun];
 #pragma unroll
-    for (int i = 0; i < kFours; ++i) {
-      const float* s = &sums[4 * (kFours + i)];
-      ptx::st_async_v4(inbox + i * sizeof scratch_.peer_sums[0], {s[0], s[1], s[2], s[3]}, arrived);
-    }
+  for (int i = 0; i < 2 * kFours; ++i) {
+    rows[i / 2][i % 2] = epilogue.row(place.c_row + min(row + i / 2 * 8 + i % 2, place.rows - 1));
+  }
+  if constexpr (!Epilogue::kGated) {
+    for (int j = 0; j < Tile::kRun; ++j) columns[j] = epilogue.column(min(column + j, n - 1));
   }
 
-  __device__ void add_peers_half(PanelSums<Tile>& sums) const {
-    ptx::mbarrier_wait(arrived_, 0);
+  auto& tray = cta.shared.trays[consumer];
+  const auto sync = [&] { ptx::bar_sync(kFirstTrayBarrier + consumer, kWarpgroupThreads); };
+  if (Tile::kHasTrays) sync();
+  const int rows_left = column < n ? place.rows - row : 0;
+  auto* to = cta.params.c + (place.c_row + row) * n + column;
 #pragma unroll
-    for (int i = 0; i < kFours; ++i) {
-      float* s = &sums[4 * i];
-      const float4 theirs = scratch_.peer_sums[i][thread()];
-      s[0] += theirs.x, s[1] += theirs.y, s[2] += theirs.z, s[3] += theirs.w;
+  for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
+    float outputs[2][Tile::kRun];
+    finish<Tile>(outputs, epilogue, sums, 4 * i, rows[i], columns);
+    for (int r : {0, 1}) {
+      if constexpr (Tile::kHasTrays) {
+        store(epilogue, reinterpret_cast<uint16_t*>(tray[row + 8 * i + r]) + column % kPanelColumns,
+              outputs[r]);
+      } else if (8 * i + r < rows_left) {
+        store(epilogue, to + r * n, outputs[r]);
+      }
     }
   }
-
-  // Finishes the outputs, transposes them into rows of C with a 64-byte swizzle, and starts TMA.
-  __device__ void store(const PanelSums<Tile>& sums, const typename Tile::Op::Epilogue& epilogue,
-                        const Params<typename Tile::Op>& params, const Work& work) const {
-    const auto row_of = epilogue.row(0);
-    const auto two_outputs = [&](const float* s) {
-      float first = s[0], second = s[1];
-      epilogue.early(first, second, row_of, row_of);
-      return epilogue.pack(epilogue.combine(first, s[2], row_of),
-                           epilogue.combine(second, s[3], row_of));
-    };
-    const int warp = thread() / 32, row = thread() % 16;
-    const int column = (warp ^ row / 2 % 4) * 8;
-#pragma unroll
-    for (int i = 0; i < kFours; i += 2) {
-      ptx::stmatrix_x2_trans(ptx::shared_address(&scratch_.output[8 * i + row][column]),
-                             two_outputs(&sums[4 * i]), two_outputs(&sums[4 * i + 4]));
-    }
-    ptx::fence_proxy_async();
-    ptx::bar_sync(kFirstPanelBarrier + panel_, kWarpgroupThreads);
-    if (thread() == 0) {
-      ptx::tma_store(params.c, {work.column + panel_ * kPanelColumns, work.output_row, work.batch},
-                     ptx::shared_address(scratch_.output));
-      ptx::bulk_commit_group();
-    }
-  }
-
- private:
-  static constexpr int kFours = Tile::kOutputRows / 8;  // Of sums that a thread finishes.
-  static constexpr int kFreeStages = Tile::kStages - 1;
-
-  struct Scratch {
-    uint16_t output[Tile::kOutputRows][kPanelColumns];
-    float4 peer_sums[Tile::kSplitsK ? kFours : 1][kWarpgroupThreads];
-  };
-  static_assert(sizeof(Scratch) % 512 == 0, "the 64-byte swizzle repeats every 512 bytes");
-  static_assert(ceil_div(Tile::kPanels, kFreeStages) * sizeof(Scratch) <=
-                sizeof(typename Tile::Stage));
-
-  // When any consumer finishes, the others may still be reading the last stage, but no earlier
-  // one. So the panels spread their scratch space over the rest of the ring.
-  __device__ static Scratch& find_scratch(const Params<typename Tile::Op>& params,
-                                          typename Tile::Shared& shared, unsigned panel) {
-    auto& stage = shared.stages[(params.stages + panel % kFreeStages) % Tile::kStages];
-    return reinterpret_cast<Scratch*>(&stage)[panel / kFreeStages];
-  }
-
-  __device__ static int thread() { return threadIdx.x % kWarpgroupThreads; }
-
-  const int panel_;
-  Scratch& scratch_;
-  const uint32_t arrived_;
-};
+  if (Tile::kHasTrays) sync(), empty_tray(cta, tray, place, consumer);
+  __syncwarp();
+}
 
 }  // namespace nvfp4::sm90

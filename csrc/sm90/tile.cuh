@@ -1,120 +1,156 @@
-// The Hopper kernel's tile: its sizes, its shared memory, and where a CTA finds its own.
+// The Hopper kernel's tile: its sizes, its shared memory, and where a CTA finds its own part.
 #pragma once
 
-#include "core/tensor_map.h"
-#include "ptx/tma.cuh"
-#include "sm90/reader.cuh"
+#include "sm90/packed.cuh"
+#include "sm90/schedule.cuh"
 
 namespace nvfp4::sm90 {
 
 inline constexpr int kWarpgroupWarps = 4;
 inline constexpr int kWarpgroupThreads = kWarpgroupWarps * 32;
 
-// One wgmma accumulator has 64 rows of weights: B1's and B2's for a panel of 32 output columns.
+// A panel is one wgmma accumulator. It has 64 rows of weights: B1's and B2's for 32 columns of C.
 inline constexpr int kPanelColumns = 32;
 
-// CTAs come in pairs, and either way of pairing halves how much of A each decodes. Doing both
-// would take clusters of four, and an H200 cannot run 32 of those at once.
+// Either way of pairing CTAs halves how much of A each decodes. Doing both would take clusters of
+// four, and an H200 cannot run 32 of those at once.
 enum class Pairing {
+  kNone,
   kShareA,  // Two tiles side by side. Each CTA decodes half of the rows and copies them across.
-  kSplitK,  // One tile. Each CTA sums half of K, then finishes half of the rows.
+  kSplitK,  // One tile, and no more. Each CTA sums half of K, then finishes half of the rows.
 };
 
-template <class Op_, int kRows_, int kColumns_, Pairing kPairing>
+// How kRows rows of A reach the decoder. The library has another source, for 16-bit activations.
+template <int kRows, class Activations, bool kPacked = Activations::kPacked>
+struct SourceOfA;
+
+template <class Op_, int kRows_, int kColumns, Pairing kPairing>
 struct TileConfig {
   using Op = Op_;
-  static constexpr int kRows = kRows_;        // Of A and of C.
-  static constexpr int kColumns = kColumns_;  // Of C; rows of B1 and of B2.
+  using Epilogue = typename Op::Epilogue;
+  using Decode = typename Op::Activations::Decode;
+
+  static constexpr int kRows = kRows_;
+  static constexpr bool kSharesA = kPairing == Pairing::kShareA;
   static constexpr bool kSplitsK = kPairing == Pairing::kSplitK;
+  static constexpr int kCtas = kPairing == Pairing::kNone ? 1 : kPairCtas;
+  static constexpr int kDecodedRows = kSharesA ? kRows / kPairCtas : kRows;
+  static constexpr int kOutputRows = kSplitsK ? kRows / kPairCtas : kRows;
 
-  // What the pair covers, and one CTA's share of it.
-  static constexpr int kPairColumns = kSplitsK ? kColumns : kPairCtas * kColumns;
-  static constexpr int kPartsOfK = kSplitsK ? kPairCtas : 1;
-  static constexpr int kDecodedRows = kSplitsK ? kRows : kRows / kPairCtas;
-  static constexpr int kOutputRows = kRows / kPartsOfK;
-
-  // Four consumers would have too few registers each, so four panels go to two.
-  static constexpr int kPanels = kColumns / kPanelColumns;
-  static constexpr int kPanelsEach = kPanels == 4 ? 2 : 1;
+  // With one product, a panel's 64 rows of weights are 64 columns of C.
+  static constexpr int kProducts = Epilogue::kGated ? 2 : 1;
+  static constexpr int kWidth = 2 * kColumns / kProducts;
+  // Four consumers have the registers only for a low tile.
+  static constexpr int kPanels = kColumns / kPanelColumns,
+                       kPanelsEach = kPanels == 4 && kRows > 32 ? 2 : 1;
   static constexpr int kConsumers = kPanels / kPanelsEach;
+  static constexpr int kRun = 2 * kPanelsEach / kProducts;  // A thread's neighbouring columns.
+  static constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;
   static constexpr int kThreads = (2 + kConsumers) * kWarpgroupThreads;
 
-  // A thread's registers by role. A CTA starts with equal shares, in multiples of 8.
-  static constexpr int kCourierRegisters = 24;
-  static constexpr int kDecoderRegisters = 72;
+  // A thread's sums come in fours. Those at 4i are the first product for rows 8i + 2c and
+  // 8i + 2c + 1 of the slot, then the second for the same two, where c is its place in its quad.
+  using Sums = float[kPanelsEach][kRows / 2];
+
+  using Order = TileOrder<kRows, kSharesA ? kPairCtas * kWidth : kWidth, Op::kRouted>;
+  using Source = SourceOfA<kDecodedRows, typename Op::Activations>;
+  using WeightStage = PackedStage<kProducts, kWidth>;
+
+  // A thread's registers by role. A CTA starts with equal shares. All are multiples of 8.
+  static constexpr int kFeederRegisters = 24, kDecoderRegisters = Source::kRegisters;
   static constexpr int kConsumerRegisters =
-      (65536 / kThreads / 8 * 8 * (2 + kConsumers) - kCourierRegisters - kDecoderRegisters) /
-      kConsumers;
+      (65536 / kThreads / 8 * 8 * (2 + kConsumers) - kFeederRegisters - kDecoderRegisters) /
+      kConsumers / 8 * 8;
 
-  // A width that does not divide 128 can straddle two blocks of scales.
-  static constexpr int kWeightScaleBlocks = kScaleBlockRows % kColumns == 0 ? 1 : 2;
-
-  // Packed operands for 256 of K, as TMA writes them.
-  struct Stage {
-    uint8_t a[kDecodedRows * kStageRowBytes];
-    uint8_t b[2][kColumns * kStageRowBytes];
-    uint8_t sfa[kStageScaleBytes];
-    uint8_t sfb[2][kWeightScaleBlocks * kStageScaleBytes];
-  };
-
-  // A in fp16 for 64 of K, as wgmma reads it. There is one slot for each step of a stage.
-  static constexpr int kSlotRowBytes = kStepK * sizeof(half);
+  // A, decoded, for 64 of K, as wgmma reads it. There is one slot for each step of a stage.
+  static constexpr int kSlotRowBytes = 128;
   using Slot = uint8_t[kRows * kSlotRowBytes];
 
-  static constexpr int kBarrierBytes = 1024;
-  static constexpr int kStages = static_cast<int>(
-      (kSharedCapacityBytes - kBarrierBytes - kStepsPerStage * sizeof(Slot)) / sizeof(Stage));
+  // A consumer's outputs on their way to c, where a warp has less than a sector of each row. The
+  // padding spreads the rows over the banks.
+  using Output = typename Epilogue::Output;
+  static constexpr bool kHasTrays = 8 * kRun * sizeof(Output) < 32 && !kSplitsK;
+  using Tray = uint4[kHasTrays ? kRows : 1][kPanelColumns / 8 + 1];
+
+  // A tile is cut along K at multiples of this many halves of a stage. Where memory is the limit,
+  // loads must take whole lines of 128 bytes.
+  static constexpr int kGrain = kRows > 64 ? 1 : 2;
+
+  static constexpr int kBarrierBytes = 2 * 1024;
+  static constexpr int kStages = (kSharedCapacityBytes - kBarrierBytes - kConsumers * sizeof(Tray) -
+                                  sizeof(typename Source::Shared) - kStepsPerStage * sizeof(Slot)) /
+                                 sizeof(WeightStage);
+  using Weights = PackedRing<WeightStage, kStages>;
 
   struct Shared {
-    Stage stages[kStages];
+    Weights weights;
     Slot slots[kStepsPerStage];
-    uint64_t a_loaded[kStages];
-    uint64_t b_loaded[kStages];
-    uint64_t slot_written[kStepsPerStage];
-    uint64_t slot_ready[kStepsPerStage];
-    uint64_t slot_consumed[kStepsPerStage];
-    uint64_t peer_has_room[1];
-    uint64_t peer_sums_arrived[kPanels];
+    typename Source::Shared a;
+    Tray trays[kConsumers];
+    uint64_t slot_written[kStepsPerStage], slot_ready[kStepsPerStage],
+        slot_consumed[kStepsPerStage];
+    uint64_t peer_has_room[1], peer_sums_arrived[kConsumers];
   };
 
-  static_assert(kDecodedRows % (8 * kWarpgroupWarps) == 0, "a warp decodes 8 rows at a time");
-  static_assert(kStages >= 3, "consumers, decoder and TMA each work on a stage of their own");
-  static_assert(sizeof(Stage) % 1024 == 0, "swizzled tiles start at multiples of 1024 bytes");
-  static_assert(sizeof(Shared) <= kSharedCapacityBytes);
+  static_assert(kRows % 16 == 0);
+  static_assert(kStages >= 3 && sizeof(Shared) <= kSharedCapacityBytes);
 };
 
-template <class Op>
-struct Params {
-  CUtensorMap a, sfa, b[2], sfb[2], c;
-  int pairs_down, pairs_across;  // In one batch of C.
-  int stages;                    // For each CTA. A stage past the end of K loads as zeros.
-  ptx::CachePolicy cache_policy;
-  typename Op::Epilogue::Params epilogue;
-};
-
-// Where one CTA's share lies.
-struct Work {
-  uint32_t rank;  // In the pair.
-  uint32_t decoded_row, output_row, column, batch, first_stage;
-};
-
-// Rows vary fastest, so that CTAs which run together read the same weights.
 template <class Tile>
-__device__ Work find_work(const Params<typename Tile::Op>& params) {
-  const unsigned pair = blockIdx.x / kPairCtas, strip = pair / params.pairs_down;
-  Work work{};
-  work.rank = blockIdx.x % kPairCtas;
-  work.decoded_row = work.output_row = pair % params.pairs_down * Tile::kRows;
-  work.column = strip % params.pairs_across * Tile::kPairColumns;
-  work.batch = strip / params.pairs_across;
-  if constexpr (Tile::kSplitsK) {
-    work.first_stage = work.rank * params.stages;
-    work.output_row += work.rank * Tile::kOutputRows;
-  } else {
-    work.decoded_row += work.rank * Tile::kDecodedRows;
-    work.column += work.rank * Tile::kColumns;
+struct Params {
+  typename Tile::WeightStage::Maps weights;
+  typename Tile::Source::Params a;
+  typename Tile::Order order;
+  Schedule schedule;
+  ptx::CachePolicy weight_policy, a_policy;
+  typename Tile::Output* c;
+  int n;
+  void* workspace;  // For the sums of shared tiles. See sm90/exchange.cuh.
+  uint64_t ticket;
+  typename Tile::Epilogue::Params epilogue;
+};
+
+// What every role is given.
+template <class Tile>
+struct Cta {
+  const Params<Tile>& params;
+  typename Tile::Shared& shared;
+  const uint32_t worker = blockIdx.x / Tile::kCtas, rank = blockIdx.x % Tile::kCtas;
+
+  template <class Visit>
+  __device__ void for_each_piece(Visit visit) const {
+    if constexpr (Tile::kSplitsK) {
+      const uint32_t halves = (params.schedule.tile_grains.value + 1) / 2 * Tile::kGrain;
+      visit(Piece{worker, rank * halves, halves});  // Past K, all is zero.
+    } else {
+      params.schedule.template for_each<Tile::kGrain>(worker, params.order.size(), visit);
+    }
   }
-  return work;
-}
+
+  __device__ Place locate(Piece piece) const {
+    Place place = params.order.locate(piece.tile);
+    if (Tile::kSharesA) place.column += rank * Tile::kWidth;
+    return place;
+  }
+
+  // The first row of a tile, and of a slot, that this CTA decodes.
+  __device__ uint32_t first_decoded_row() const {
+    return Tile::kSharesA ? rank * Tile::kDecodedRows : 0;
+  }
+
+  // Where K is split, a slot begins with the rows that this CTA will finish.
+  __device__ uint32_t source_row(uint32_t row) const {
+    return Tile::kSplitsK ? (row + rank * Tile::kOutputRows) % Tile::kRows : row;
+  }
+
+  __device__ uint32_t own_rows(int step) const {
+    return shared_address(&shared.slots[step][first_decoded_row() * Tile::kSlotRowBytes]);
+  }
+};
+
+// The phase of each half's two slots. They differ once a piece has ended half way through a stage.
+struct SlotPhases {
+  uint32_t of_half[2] = {};
+};
 
 }  // namespace nvfp4::sm90

@@ -72,7 +72,8 @@ def _bundled(submission: str) -> str:
     fresh = by_hand + _GENERATED.format(
         builder=builder,
         sources="".join(
-            f'\nSOURCES["{file}"] = r"""\n{text}"""\n' for file, text in sources.items()
+            f'\nSOURCES["{file}"] = r"""\n{_abridged(file, text)}"""\n'
+            for file, text in sources.items()
         ),
         launcher=CONTEST_LAUNCHER,
         kernels=CONTEST_KERNELS,
@@ -80,6 +81,11 @@ def _bundled(submission: str) -> str:
     if len(fresh) > MAX_BYTES:
         raise RuntimeError(f"the bundle must fit {MAX_BYTES} bytes, but would take {len(fresh)}")
     return fresh
+
+
+def _abridged(file: str, text: str) -> str:
+    """To leave room for the kernels' comments, the plumbing keeps only each file's first line."""
+    return re.sub(r"\n *//.*", "", text) if file.startswith(("core/", "ptx/")) else text
 
 
 def _offences(path: Path, text: str, rules: dict[re.Pattern[str], str]) -> list[str]:

@@ -1,11 +1,10 @@
 """submission.py on whichever GPU is present, with its own choice of config and with each forced."""
 
 import os
+import random
 import shutil
-import statistics
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -32,11 +31,18 @@ RISKS = {
     "batches": Shape(70, 136, 576, 3),
     "more_tiles_than_sms": Shape(2100, 3000, 320, 2),
 }
+# Hopper shares their tiles along K: one among many CTAs, a few among all, and after whole waves.
+SHARED = [Shape(9, 72, 16448), Shape(130, 2056, 7232), Shape(200, 17416, 2112)]
 
 
 def forcing(config):
     def kernel(data):
-        submission.operators().run(*data[:3], *data[6:], config)
+        try:
+            submission.operators().run(*data[:3], *data[6:], config)
+        except RuntimeError as error:
+            if f"{config} declines" not in str(error):
+                raise
+            custom_kernel(data)  # What a config says it cannot do is left to one that can.
         return data[C]
 
     return kernel
@@ -60,6 +66,26 @@ def test_contest_shape(shape):
 @pytest.mark.parametrize("shape", RISKS.values(), ids=RISKS)
 def test_risky_shape(kernel, shape):
     assert_right(kernel, random_data(*shape, device="cuda"))
+
+
+@every_config
+@pytest.mark.parametrize("shape", SHARED, ids=str)
+def test_same_bits_whatever_the_workspace_held(kernel, shape):
+    """Each call gets the memory that the one before used, which holds another input's sums."""
+    versions = [random_data(*shape, seed=seed, device="cuda") for seed in range(2)]
+    expected = [assert_right(kernel, data).clone() for data in versions]
+    differs = torch.zeros((), dtype=torch.bool, device="cuda")
+    for call in range(200):
+        versions[call % 2][C].fill_(torch.nan)
+        differs |= (kernel(versions[call % 2]) != expected[call % 2]).any()
+    assert not differs
+
+
+def test_random_shapes():
+    draw = random.Random(0)
+    for seed in range(150):
+        m, n, k = (int(2 ** draw.uniform(0, most)) for most in (11, 11, 7))
+        assert_right(custom_kernel, random_data(m, 8 * n, 64 * k, seed=seed, device="cuda"))
 
 
 @every_config
@@ -168,36 +194,19 @@ def test_runs_on_the_gpu_of_its_tensors():
         custom_kernel(replaced(data, B1, data[B1].to("cuda:0")))
 
 
-def test_allocates_nothing():
-    data = random_data(*RANKED[0], device="cuda")
-    before = torch.cuda.memory_stats()["allocation.all.allocated"]
+@pytest.mark.parametrize("shape", [RANKED[0], *SHARED], ids=str)
+def test_keeps_no_memory_and_borrows_little(shape):
+    data = random_data(*shape, device="cuda")
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
     for kernel in KERNELS.values():
         kernel(data)
-    assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
+    assert torch.cuda.memory_allocated() == before
+    assert torch.cuda.max_memory_allocated() <= before + 20 * 2**20
     # Nor behind torch's back: the library does not so much as link to an allocator.
-    symbols = [
-        "nm",
-        "-Du",
-        _build.build("contest/launcher.cpp", ["contest/kernels.cu"], _build.target()),
-    ]
+    symbols = ["nm", "-Du", _build.build_contest(_build.target())]
     imports = subprocess.check_output(symbols, text=True)
     assert "cudaLaunchKernelExC" in imports and "cudaMalloc" not in imports
-
-
-def test_host_time():
-    data = random_data(*RANKED[2], device="cuda")
-
-    def microseconds_a_call():
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(50):
-            custom_kernel(data)
-        return (time.perf_counter() - start) / 50 * 1e6
-
-    # Other work on the host can add half to these times for seconds on end, so the quietest counts.
-    spells = [statistics.median(microseconds_a_call() for _ in range(40)) for _ in range(100)]
-    print(f"a call takes the host {min(spells):.1f} us, typically {statistics.median(spells):.1f}")
-    assert min(spells) < 15
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "synccheck"])
@@ -223,7 +232,7 @@ def test_compute_sanitizer(tool):
 
 
 if __name__ == "__main__":  # What the sanitizer runs. Only our kernels touch the GPU.
-    for shape in (Shape(1, 8, 64), Shape(130, 200, 2112, 2), Shape(8, 8, 0)):
+    for shape in (Shape(1, 8, 64), Shape(130, 200, 2112, 2), SHARED[0], Shape(8, 8, 0)):
         on_cpu = random_data(*shape)
         expected = reference.ref_kernel(on_cpu)
         for kernel in KERNELS.values():

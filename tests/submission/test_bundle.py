@@ -45,10 +45,13 @@ def test_it_holds_what_the_contest_includes_and_no_more():
     assert not any(file.startswith("library/") for file in read)
 
 
-def test_each_file_arrives_unaltered():
+def test_each_file_arrives_whole_but_for_the_plumbings_comments():
     assert _paths.BUILDER.read_text() in _paths.SUBMISSION.read_text()
     for file, text in submission.SOURCES.items():
-        assert text == "\n" + (_paths.CSRC / file).read_text(), file
+        first, *lines = (_paths.CSRC / file).read_text().splitlines()
+        if file.startswith(("core/", "ptx/")):
+            lines = [line for line in lines if not line.lstrip().startswith("//")]
+        assert text.splitlines() == ["", first, *lines], file
 
 
 def test_the_rules_for_a_file():
@@ -80,12 +83,12 @@ def custom_kernel(data):
 
 def test_a_stale_bundle_is_reported_and_only_rewritten_when_asked(copy, capsys):
     before = _paths.SUBMISSION.read_text()
-    prepend(copy / "csrc/core/plan.h", r"// A comment with \n in it.")
+    prepend(copy / "csrc/contest/kernels.h", r"// A comment with \n in it.")
     assert main(["bundle", "--check"]) == 1
     assert "is stale" in capsys.readouterr().err and _paths.SUBMISSION.read_text() == before
     assert main(["bundle"]) == main(["bundle", "--check"]) == 0
     rewritten = _paths.import_file(_paths.SUBMISSION, "rewritten")
-    assert r"// A comment with \n in it." in rewritten.SOURCES["core/plan.h"]
+    assert r"// A comment with \n in it." in rewritten.SOURCES["contest/kernels.h"]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,9 @@ class Scaled {
   }
 
   __device__ uint32_t pack(float low, float high) const {
-    return bfloat16_ ? ptx::cvt_bf16x2(low, high) : ptx::cvt_f16x2(low, high);
+    // Rounding both ways is cheaper than a branch for each pair.
+    const uint32_t wide = ptx::cvt_bf16x2(low, high), fine = ptx::cvt_f16x2(low, high);
+    return ptx::lop3_select(bfloat16_ ? ~0u : 0, wide, fine);
   }
 
  protected:

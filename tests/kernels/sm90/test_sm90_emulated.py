@@ -3,84 +3,118 @@
 This checks the decode, the layouts and every barrier. The real wgmma is left to the GPU tests.
 """
 
-import re
-import shutil
-from pathlib import Path
-
 import pytest
+import torch
 
 import cases
-from nvfp4_dual_gemm._paths import CSRC
+import units
 from nvfp4_dual_gemm.emulator import api
 from sources import edited
+from units import SOFTWARE_WGMMA, Unit
 
-CONFIGS = re.findall(r'sm90::config.*"(.+?)"', (CSRC / "contest/kernels.cu").read_text())
-# The ragged ones take minutes here, and the ragged tiles below stand in for them.
+NAMES = ("a", "b1", "b2", "sfa_blocked", "sfb1_blocked", "sfb2_blocked", "c")
+# The ragged ones take long here, and the ragged tiles below stand in for them.
 SHORT_CASES = [case for case in cases.CASES if not cases.name_of(case).startswith("ragged")]
 
-# CTAs signal each other at CTA scope, as CUTLASS's do: a wider release costs a GPU-wide fence.
-pytestmark = pytest.mark.filterwarnings("ignore:\\[cta-scope\\]")
 
-
-def for_the_emulator(folder, *fault):
-    csrc = edited(
-        folder / "hopper",
-        "contest/kernels.cu",
-        '#include "contest/kernels.h"',
-        '#undef NVFP4_ARCH\n#define NVFP4_ARCH 90\n#include "contest/kernels.h"',
-    )
-    shutil.copy(Path(__file__).with_name("software_wgmma.cuh"), csrc / "ptx/wgmma.cuh")
-    return edited(folder / "faulty", *fault, source=csrc) if fault else csrc
+def hopper_configs(names):
+    """Those that a GPU without wgmma lacks."""
+    portable = api.config_names(arch=80)
+    return [name for name in names if name not in portable]
 
 
 @pytest.fixture(scope="module")
-def csrc(tmp_path_factory):
-    return for_the_emulator(tmp_path_factory.mktemp("sm90"))
+def configs():
+    return hopper_configs(api.config_names(arch=90, include=[SOFTWARE_WGMMA]))
 
 
-def emulated(csrc, config, **options):
+def emulated(config, **options):
     def kernel(data):
-        report = api.run(data, csrc=csrc, config=config, sms=132, strict=False, **options)
-        assert set(report.departures) <= {"cta-scope"}
+        tensors = dict(zip(NAMES, (*data[:3], *data[6:]), strict=True))
+        kernel.report = units.call(None, tensors | {"config": config}, 90, **options)
 
     return kernel
 
 
-def check(csrc, config, shape, seed=None):
-    cases.assert_right(emulated(csrc, config, seed=seed), cases.random_data(*shape))
+def check(config, shape, **options):
+    kernel = emulated(config, **options)
+    cases.assert_right(kernel, cases.random_data(*shape))
+    return kernel.report
 
 
 @pytest.mark.parametrize("case", SHORT_CASES, ids=cases.name_of)
-def test_case(csrc, case):
-    case(emulated(csrc, None), "cpu")
+def test_case(case):
+    case(emulated("64x128", sms=4), "cpu")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", SHORT_CASES, ids=cases.name_of)
-@pytest.mark.parametrize("config", CONFIGS)
-def test_case_in_every_config(csrc, config, case):
-    case(emulated(csrc, config), "cpu")
+@pytest.mark.parametrize("case", cases.CASES, ids=cases.name_of)
+def test_case_in_every_config(configs, case):
+    for config in configs:
+        case(emulated(config, sms=6), "cpu")
 
 
-@pytest.mark.parametrize("config", CONFIGS)
-def test_ragged_tile(csrc, config):
-    check(csrc, config, (100, 104, 192))
+def test_ragged_tiles_one_after_another_in_every_config(configs):
+    """K ends half way through a stage, so each tile finds the slots in other phases."""
+    for config in configs:
+        check(config, (int(config.split("x")[0]) + 9, 104, 320), sms=2)
 
 
-@pytest.mark.parametrize(("config", "k"), [("128x96", 1088), ("32x64/2", 4672)])
-def test_ring_wraps(csrc, config, k):
-    check(csrc, config, (20, 40, k), seed=1)
+@pytest.mark.parametrize("config", ["16x128", "128x96", "128x96/2"])
+def test_rings_wrap(config):
+    check(config, (9, 40, 2368), seed=1, sms=2)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize(
+    ("config", "shape", "sms"),
+    [("16x128", (9, 72, 4672), 5), ("16x128", (9, 520, 2880), 2), ("64x128", (9, 520, 4672), 4)],
+    ids=["one_tile_over_many", "after_whole_tiles", "between_pairs"],
+)
+def test_tiles_shared_through_the_workspace(config, shape, sms, seed):
+    report = check(config, shape, seed=seed, sms=sms)
+    # Sums in the workspace are more bytes than c has.
+    assert sum(cta["store_bytes"] for cta in report.ctas) > 2 * shape[0] * shape[1]
+
+
+def test_tiles_in_more_than_one_band_and_batch():
+    check("16x128", (17 * 16 + 1, 136, 64, 2), sms=7)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [None, 2])
 @pytest.mark.parametrize("shape", [(130, 200, 320, 2), (100, 72, 4672)], ids=str)
-@pytest.mark.parametrize("config", CONFIGS)
-def test_every_config_at_length(csrc, config, shape, seed):
-    check(csrc, config, shape, seed)
+def test_every_config_at_length(configs, shape, seed):
+    for config in configs:
+        check(config, shape, seed=seed, sms=6)
 
 
 def test_a_stage_reloaded_while_in_use_is_caught(tmp_path):
-    fault = "sm90/feed.cuh", "next = index - 1 + Tile::kStages", "next = index + Tile::kStages"
-    with pytest.raises(api.Fault, match=r"\[race\]"):
-        check(for_the_emulator(tmp_path, *fault), "128x96", (20, 40, 1280))
+    csrc = edited(tmp_path, "sm90/feed.cuh", "ring.wait_until_free(at);", "")
+    with pytest.raises(api.Fault, match=r"\[(race|mbarrier)\]"):
+        check("128x96", (20, 40, 1280), csrc=csrc, sms=2)
+
+
+def test_factors_gates_and_bf16_output():
+    unit = Unit("dual_gemm", "Nvfp4", 90)
+    alphas = (torch.tensor(0.7), -1.5)
+    for config in ("16x128", "128x128/2"):
+        unit.check(70, 72, 192, config=config, alphas=alphas, row_factors=True, sms=2)
+    unit.check(70, 72, 192, config="128x128", dtype=torch.bfloat16, gelu=True, sms=2)
+    unit.check(9, 72, 192, config="16x128", alphas=(3.0, 3.0), limit=2.0, sms=2)
+
+
+ALL_UNITS = [Unit(name, form, 90) for name in ("dual_gemm", "gemm") for form in units.DTYPES]
+IN_CI = Unit("gemm", "Bfloat16", 90)
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [pytest.param(u, marks=() if u == IN_CI else pytest.mark.slow) for u in ALL_UNITS],
+    ids=str,
+)
+def test_every_config_of_the_library(unit):
+    for config in hopper_configs(unit.config_names()):
+        rows = int(config.split("x")[0]) + 9
+        unit.check(rows, 200, 320, config=config, alphas=(0.5, 2.0), bias=True, sms=2)
+    unit.check(9, 72, 4672, config="16x128", sms=5, seed=1)

@@ -10,7 +10,7 @@ import pytest
 
 from disassembly import compiled, parse
 
-WGMMA = re.compile(r"HGMMA\.64x(\d+)x16\.F32 R(\d+), R(\d+), gdesc")
+WGMMA = re.compile(r"HGMMA\.64x(\d+)x16\.F32(?:\.BF16)? R(\d+), R(\d+), gdesc")
 WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, (0x\w+)")
 
 

@@ -96,7 +96,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* encoded, CUtensorMapDataType type, 
     map.element_bits = element.bits;
     map.swizzle_bytes = swizzle ? 16 << swizzle : 0;
     map.fills_nan = fill;
-    map.flags = seems_large(map) ? TensorMap::kLargeWindowFlag : 0;
+    const bool is_blackwell = device().session.options.gpu.arch >= 100;
+    map.flags = is_blackwell && seems_large(map) ? TensorMap::kLargeWindowFlag : 0;
     std::strcpy(map.element_type, element.name);
     require_of_map(sizes[0] * element.bits % 8 == 0,
                    "the inner size of a 4-bit tensor must be even", sizes[0]);

@@ -1,0 +1,139 @@
+// A consumer's main loop. While the tensor cores work on one panel's step, the next is decoded.
+#pragma once
+
+#include "ptx/cluster.cuh"
+#include "ptx/wgmma.cuh"
+#include "sm90/tile.cuh"
+
+namespace nvfp4::sm90 {
+
+// The first of a thread's kRun columns in its CTA's tile.
+template <class Tile>
+__device__ int first_column(int warp) {
+  return warp * 8 * Tile::kRun + quad_row<Tile::kRun>(threadIdx.x % 32 / 4);
+}
+
+// A lane's two rows of one panel. A fragment's row g comes from B1 and its row g + 8 from B2, so a
+// column's gate and up values meet in one thread. With one product, they are neighbours in B1.
+template <class Tile>
+struct PanelShare {
+  RowShare<typename Tile::Decode> first, second;
+
+  __device__ void load(const typename Tile::WeightStage& stage, int half, RowOffsets at,
+                       int panel) {
+    constexpr bool kTwo = Tile::kProducts == 2;
+    first.load(stage, half, at, 0, kTwo ? panel : 2 * panel);
+    second.load(stage, half, at, kTwo, kTwo ? panel : 2 * panel + 1);
+  }
+
+  __device__ void decode(int step, uint4 (&fragments)[4]) const {
+#pragma unroll
+    for (int word = 0; word < 2; ++word) {
+      const uint4 g = first.decode(step, word), u = second.decode(step, word);
+      fragments[2 * word] = {g.x, u.x, g.y, u.y};
+      fragments[2 * word + 1] = {g.z, u.z, g.w, u.w};
+    }
+  }
+};
+
+template <class Tile>
+class Multiplier {
+ public:
+  __device__ Multiplier(const Cta<Tile>& cta, int warp)
+      : shared_(cta.shared), warp_(warp), consumed_(shared_address(shared_.slot_consumed)) {
+    if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, cta.rank ^ threadIdx.x % 2);
+  }
+
+  // Sets `sums` to the products over one piece, whose weights start at row `column`.
+  __device__ void multiply(typename Tile::Sums& sums, uint32_t halves, uint32_t column) {
+    const RowOffsets at(first_column<Tile>(warp_), Tile::kWidth % kScaleBlockRows ? column : 0);
+    auto& ring = shared_.weights;
+    PanelShare<Tile> panels[Tile::kPanelsEach];
+    ring.wait_until_loaded(ring_);
+#pragma unroll
+    for (int p = 0; p < Tile::kPanelsEach; ++p) {
+      panels[p].load(ring.stages[ring_.stage], 0, at, p);
+      for (float& sum : sums[p]) sum = 0;
+      ptx::pin_registers(sums[p]);
+    }
+
+    walk_halves(halves, [&](int half, uint32_t left) {
+#pragma unroll
+      for (int step = 2 * half; step < 2 * half + 2; ++step) {
+#pragma unroll
+        for (int p = 0; p < Tile::kPanelsEach; ++p) {
+          uint4 fragments[4];
+          panels[p].decode(step, fragments);
+          if (step == 1) panels[p].load(ring.stages[ring_.stage], 1, at, p);
+          if (step == 3 && left > 0) {
+            if (p == 0) ring.wait_until_loaded(ring_);
+            panels[p].load(ring.stages[ring_.stage], 0, at, p);
+          }
+          if (p == 0) wait_for_slot(step);
+          multiply_step(sums[p], fragments, step);
+          // The step before is now complete.
+          if (p == 0) release_slot_if(step > 0 || left + 1 < halves, (step + 3) % kStepsPerStage);
+        }
+        if (step == 0 && left < 2) wait_for_turn();
+        // Only once its last reads have been used: TMA can overtake one that is still queued.
+        if (step == 2) ring.release(ring_), ring_.advance();
+      }
+      phases_.of_half[half] ^= 1;
+    });
+    pass_turn();
+    ptx::wgmma_wait_group<0>();
+    release_slot_if(true, halves % 2 ? 1 : 3);
+    if (halves % 2) ring.release(ring_), ring_.advance();
+#pragma unroll
+    for (auto& panel : sums) ptx::pin_registers(panel);
+  }
+
+ private:
+  __device__ void wait_for_slot(int step) const {
+    ptx::mbarrier_wait(shared_address(&shared_.slot_ready[step]), phases_.of_half[step / 2]);
+  }
+
+  // Starts one panel's four wgmmas for a step, and waits for the four before them.
+  __device__ void multiply_step(float (&sums)[Tile::kRows / 2], const uint4 (&fragments)[4],
+                                int step) const {
+    const uint64_t slot = ptx::wgmma_descriptor(shared_address(shared_.slots)) +
+                          step * sizeof(typename Tile::Slot) / 16;
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      ptx::wgmma<typename Tile::Decode::Element>(sums, fragments[i],
+                                                 slot + i * Tile::kSlotRowBytes / 4 / 16);
+    }
+    ptx::wgmma_commit_group();
+    ptx::wgmma_wait_group<1>();
+  }
+
+  // One arrival from this warp in each CTA that writes to the slot.
+  __device__ void release_slot_if(bool wanted, int step) const {
+    if (!(wanted & (threadIdx.x % 32 < (Tile::kSharesA ? kPairCtas : 1)))) return;
+    const uint32_t barrier = consumed_ + step * sizeof(uint64_t);
+    Tile::kSharesA ? ptx::mbarrier_arrive_cluster(barrier) : ptx::mbarrier_arrive(barrier);
+  }
+
+  // Consumers take turns at a piece's last stage, so that one is finishing while the next
+  // multiplies. Consumer i's turn is named barrier i.
+  __device__ void wait_for_turn() const {
+    const int consumer = warp_ / kWarpgroupWarps;
+    if (kTakesTurns && consumer > 0) ptx::bar_sync(consumer, 2 * kWarpgroupThreads);
+  }
+
+  __device__ void pass_turn() const {
+    const int next = warp_ / kWarpgroupWarps + 1;
+    if (kTakesTurns && next < Tile::kConsumers) ptx::bar_arrive(next, 2 * kWarpgroupThreads);
+  }
+
+  static constexpr bool kTakesTurns = Tile::kSplitsK || Tile::kRows > 64;
+
+  typename Tile::Shared& shared_;
+  const int warp_;
+  uint32_t consumed_;
+  typename Tile::Weights::Cursor ring_;
+  SlotPhases phases_;
+};
+
+}  // namespace nvfp4::sm90

@@ -1,0 +1,142 @@
+// Packed operands on their way through shared memory: the ring that holds them, and how it is read.
+//
+// A dot product may visit K in any order that both operands share, so the order is whatever makes
+// the loads widest. A quad of lanes shares a row. Of each half of a stage, lane c takes codes 32c
+// to 32c + 31: 16 bytes and two scales. The first 16 serve one step, and the others the next.
+#pragma once
+
+#include <numeric>
+
+#include "core/decode.cuh"
+#include "core/tensor_map.h"
+#include "ptx/mbarrier.cuh"
+#include "ptx/memory.cuh"
+#include "ptx/tma.cuh"
+
+namespace nvfp4::sm90 {
+
+using ptx::shared_address;
+
+inline constexpr int kHalfK = kStageK / 2;
+
+template <int kCount>
+__device__ void init_barriers(uint64_t (&barriers)[kCount], int arrivals) {
+#pragma unroll
+  for (uint64_t& barrier : barriers) ptx::mbarrier_init(shared_address(&barrier), arrivals);
+}
+
+// 256 of K for kRows rows of each matrix, as TMA writes them. The rows start at a multiple of
+// kRows.
+template <int kMatrices_, int kRows>
+struct PackedStage {
+  static constexpr int kMatrices = kMatrices_;
+  static constexpr int kScaleBlocks =
+      ceil_div(kScaleBlockRows - std::gcd(kRows, kScaleBlockRows) + kRows, kScaleBlockRows);
+
+  alignas(1024) uint8_t codes[kMatrices][kRows * kStageRowBytes];
+  uint8_t scales[kMatrices][kScaleBlocks * kStageScaleBytes];
+
+  struct Maps {
+    CUtensorMap codes[kMatrices], scales[kMatrices];
+  };
+
+  static Maps maps(const Problem& p, const Operand* operands, int rows) {
+    Maps maps;
+    for (int i = 0; i < kMatrices; ++i) {
+      maps.codes[i] = codes_map(p, operands[i], rows, kRows);
+      maps.scales[i] = scales_map(p, operands[i], rows, kScaleBlocks);
+    }
+    return maps;
+  }
+};
+
+template <class Stage, int kStages_>
+struct PackedRing {
+  static constexpr int kStages = kStages_;
+  using Cursor = RingCursor<kStages>;
+
+  Stage stages[kStages];
+  uint64_t loaded[kStages], free[kStages];
+
+  __device__ void set_up(const typename Stage::Maps& maps, int reader_warps) {
+    for (const CUtensorMap& map : maps.codes) ptx::prefetch_tensormap(map);
+    for (const CUtensorMap& map : maps.scales) ptx::prefetch_tensormap(map);
+    init_barriers(loaded, 1);
+    init_barriers(free, reader_warps);
+  }
+
+  __device__ void wait_until_free(Cursor at) {
+    ptx::mbarrier_wait(shared_address(&free[at.stage]), at.phase ^ 1);
+  }
+
+  __device__ void load(Cursor at, const typename Stage::Maps& maps, uint32_t half, uint32_t row,
+                       uint32_t batch, ptx::CachePolicy policy) {
+    const uint32_t barrier = shared_address(&loaded[at.stage]);
+    ptx::mbarrier_arrive_expect_tx(barrier, sizeof(Stage));
+#pragma unroll
+    for (int i = 0; i < Stage::kMatrices; ++i) {
+      ptx::tma_load(shared_address(stages[at.stage].codes[i]), maps.codes[i],
+                    {half * (kStageRowBytes / 2), row, batch}, barrier, policy);
+      ptx::tma_load(shared_address(stages[at.stage].scales[i]), maps.scales[i],
+                    {half * (kStageScaleElements / 2), row / kScaleBlockRows, batch}, barrier,
+                    policy);
+    }
+  }
+
+  __device__ void wait_until_loaded(Cursor at) {
+    ptx::mbarrier_wait(shared_address(&loaded[at.stage]), at.phase);
+  }
+
+  // For a whole warp, whose reads must be behind a warp barrier.
+  __device__ void release(Cursor at) {
+    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(shared_address(&free[at.stage]));
+  }
+};
+
+// The first of the kRun rows that a quad takes, among a warp's 8 * kRun. The quads that load at the
+// same time are kept 4 rows apart, so that the swizzle sends them to different banks.
+template <int kRun>
+__device__ uint32_t quad_row(uint32_t quad) {
+  return (quad & 1) * 4 + quad / 2 * kRun % 4 + quad / 2 * kRun / 4 * 8;
+}
+
+// Where a lane's share of a row lies in a stage.
+struct RowOffsets {
+  uint32_t codes, scales;
+
+  RowOffsets() = default;
+
+  // `row` counts from the stage's first, which is `first_row` in its matrix.
+  __device__ RowOffsets(uint32_t row, uint32_t first_row) {
+    const uint32_t lane = threadIdx.x % 4, scale_row = first_row % kScaleBlockRows + row;
+    codes = row * kStageRowBytes + (lane ^ row % 8) * 16;
+    scales = scale_row / kScaleBlockRows * kStageScaleBytes + scale_word_offset(scale_row) +
+             lane / 2 * kScaleBlockBytes + lane % 2 * 2;
+  }
+};
+
+// A lane's share of one row, for half of a stage.
+template <class Decode>
+class RowShare {
+ public:
+  // `next` counts rows on from that of `at`, within an aligned run.
+  template <class Stage>
+  __device__ void load(const Stage& stage, int half, RowOffsets at, int matrix = 0, int next = 0) {
+    const uint32_t codes = (at.codes ^ (4 * half ^ next) * 16) + next * kStageRowBytes;
+    const uint32_t scales = at.scales + half * kStageScaleBytes / 2 + scale_word_offset(next);
+    codes_ = ptx::ld_shared_v4(shared_address(stage.codes[matrix]) + codes);
+    scales_ = ptx::ld_shared_u16(shared_address(stage.scales[matrix]) + scales);
+  }
+
+  // The first or second 8 of this lane's codes in `step`.
+  __device__ uint4 decode(int step, int word) const {
+    const uint32_t words[] = {codes_.x, codes_.y, codes_.z, codes_.w};
+    return Decode::word(words[step % 2 * 2 + word], Decode::scales(scales_), step % 2);
+  }
+
+ private:
+  uint4 codes_;
+  uint32_t scales_;
+};
+
+}  // namespace nvfp4::sm90

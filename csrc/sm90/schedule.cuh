@@ -1,0 +1,109 @@
+// The order of work. A worker is a CTA, or a pair of them, and stays for the whole launch.
+//
+// Workers first take whole tiles in turn. Where a last wave would leave many idle, the remaining
+// tiles are shared: laid end to end along K, and cut into one equal range for each worker.
+#pragma once
+
+#include <algorithm>
+
+#include "core/divisor.cuh"
+#include "core/format.h"
+#include "core/problem.h"
+
+namespace nvfp4::sm90 {
+
+// Where a tile lies. Its first `rows` rows exist.
+struct Place {
+  uint32_t row, rows, column, batch;
+  int64_t c_row;  // Counted over all batches.
+};
+
+// Numbers the tiles of kRows x kColumns. The library has another order, for experts.
+template <int kRows, int kColumns, bool kRouted>
+struct TileOrder {
+  // Tiles run down a band, then across it, so that those which run together share their operands.
+  static constexpr uint32_t kBand = 16;
+
+  uint32_t m, tiles;
+  Divisor batch_tiles, band_tiles, last_band;
+
+  static int64_t count(const Problem& p) {
+    return int64_t{ceil_div(p.m, kRows)} * ceil_div(p.n, kColumns) * p.l;
+  }
+
+  static TileOrder of(const Problem& p) {
+    const uint32_t down = ceil_div(p.m, kRows), across = ceil_div(p.n, kColumns);
+    return {uint32_t(p.m), uint32_t(count(p)), Divisor(down * across),
+            Divisor(std::min(down, +kBand) * across), Divisor((down - 1) % kBand + 1)};
+  }
+
+  __device__ uint32_t size() const { return tiles; }
+
+  __device__ Place locate(uint32_t index) const {
+    const uint32_t batch = batch_tiles.quotient(index);
+    index -= batch * batch_tiles.value;
+    const uint32_t band = band_tiles.quotient(index);
+    index -= band * band_tiles.value;
+    const bool last = (band + 1) * kBand * kRows >= m;
+    const uint32_t across = last ? last_band.quotient(index) : index / kBand;
+    const uint32_t row = (band * kBand + index - across * (last ? last_band.value : kBand)) * kRows;
+    return {row, min(m - row, kRows), across * kColumns, batch, int64_t{batch} * m + row};
+  }
+};
+
+// Part of a tile's K, counted in halves of a stage.
+struct Piece {
+  uint32_t tile, first, halves;
+};
+
+struct Schedule {
+  uint32_t workers, shared_tiles, tile_halves;
+  Divisor tile_grains;
+  uint32_t range, longer_ranges;  // In grains. The first few ranges have one more.
+
+  Schedule(uint32_t workers, uint32_t shared_tiles, uint32_t halves, uint32_t grains)
+      : workers(workers),
+        shared_tiles(shared_tiles),
+        tile_halves(halves),
+        tile_grains(grains),
+        range(shared_tiles * grains / workers),
+        longer_ranges(shared_tiles * grains % workers) {}
+
+  __device__ uint32_t range_start(uint32_t worker) const {
+    return worker * range + min(worker, longer_ranges);
+  }
+
+  // Calls visit(piece) for all of a worker's work. It takes its range backwards: the one piece that
+  // another worker will wait for comes first, and the one for which it must wait comes last.
+  template <int kGrain, class Visit>
+  __device__ void for_each(uint32_t worker, uint32_t tiles, Visit visit) const {
+    const uint32_t whole_tiles = tiles - shared_tiles, start = range_start(worker);
+    for (uint32_t tile = worker, end = range_start(worker + 1);
+         tile < whole_tiles || end > start;) {
+      Piece piece{tile, 0, tile_halves};
+      if (tile < whole_tiles) {
+        tile += workers;
+      } else {
+        const uint32_t shared = tile_grains.quotient(end - 1), origin = shared * tile_grains.value;
+        const uint32_t from = max(start, origin);
+        const uint32_t first = (from - origin) * kGrain;
+        piece = {whole_tiles + shared, first, min((end - from) * kGrain, tile_halves - first)};
+        end = from;
+      }
+      visit(piece);
+    }
+  }
+};
+
+// Calls visit(half, left) for each half of a piece: which of its stage it is, and how many follow.
+template <class Visit>
+__device__ void walk_halves(uint32_t halves, Visit visit) {
+#pragma unroll 1
+  do {
+    visit(0, --halves);
+    if (halves == 0) break;
+    visit(1, --halves);
+  } while (halves > 0);
+}
+
+}  // namespace nvfp4::sm90

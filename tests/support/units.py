@@ -1,0 +1,111 @@
+"""The library's dual_gemm.cu and gemm.cu in the emulator, on random data, against float64."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+import cases
+import reference
+from nvfp4_dual_gemm.emulator import api
+
+ENTRY = Path(__file__).with_name("unit_entry.cu")
+SOFTWARE_WGMMA = Path(__file__).with_name("software_wgmma")
+DTYPES = {"Nvfp4": torch.float16, "Float16": torch.float16, "Bfloat16": torch.bfloat16}
+
+
+def call(source, arguments, arch, **options):
+    """`api.call` in strict mode, but for one departure on Hopper.
+
+    There CTAs signal each other at CTA scope, as CUTLASS's do: a wider release costs a GPU-wide
+    fence. wgmma is done in software.
+    """
+    if arch != 90:
+        return api.call(source, arguments, arch=arch, **options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\[cta-scope\]")
+        report = api.call(
+            source, arguments, arch=arch, include=[SOFTWARE_WGMMA], strict=False, **options
+        )
+    assert set(report.departures) <= {"cta-scope"}, report.departures
+    return report
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str  # dual_gemm or gemm.
+    activations: str  # A key of DTYPES.
+    arch: int
+
+    def __str__(self):
+        return f"{self.name}-{self.activations}-sm{self.arch}"
+
+    @property
+    def defines(self):
+        return [f"UNIT={self.name}", f"NVFP4_ACTIVATIONS={self.activations}"]
+
+    def config_names(self):
+        include = [SOFTWARE_WGMMA] if self.arch == 90 else []
+        return api.config_names(path=ENTRY, arch=self.arch, include=include, defines=self.defines)
+
+    def check(
+        self,
+        m,
+        n,
+        k,
+        *,
+        config=None,
+        dtype=None,
+        alphas=(1.0, 1.0),
+        row_factors=False,
+        gelu=False,
+        limit=math.inf,
+        bias=False,
+        magnitude=1.0,
+        **options,
+    ):
+        """Runs one call and returns c. Each alpha is a float or a tensor.
+
+        `magnitude` multiplies 16-bit activations, and `options` go to `api.call`.
+        """
+        generator = torch.Generator().manual_seed(m + n + k)
+        data = cases.random_data(m, n, k, seed=m + n + k)
+        codes = [cases.bits(t)[..., 0] for t in data[:3]]
+        values = [reference.decode(codes[i], cases.bits(data[3 + i])[..., 0]) for i in range(3)]
+        scales = list(data[6:9])
+        if self.activations != "Nvfp4":
+            wide = torch.randn(m, k + 8, generator=generator) * magnitude / k**0.25
+            codes[0], scales[0] = wide.to(DTYPES[self.activations])[:, :k], None
+            values[0] = codes[0].double()
+        if self.name == "gemm":
+            codes[2], scales[2] = codes[1], scales[1]
+
+        c = torch.full((m, n), torch.nan, dtype=dtype or DTYPES[self.activations])
+        rows = torch.rand(m, generator=generator) + 0.5 if row_factors else None
+        biases = torch.randn(n, generator=generator).to(c.dtype) if bias else None
+        arguments = {
+            **dict(zip(("a", "b1", "b2", "sfa", "sfb1", "sfb2"), codes + scales, strict=True)),
+            **{"c": c, "config": config, "row_factors": rows, "bias": biases},
+            **{"gelu": int(gelu), "limit": float(limit)},
+        }
+        for index, alpha in enumerate(alphas, 1):
+            is_tensor = isinstance(alpha, torch.Tensor)
+            arguments[f"alpha{index}"] = alpha if is_tensor else None
+            arguments[f"value{index}"] = 1.0 if is_tensor else float(alpha)
+        call(ENTRY, arguments, self.arch, defines=self.defines, **options)
+
+        a = values[0] * rows[:, None] if row_factors else values[0]
+        x, y = (float(alpha) * a @ b.T for alpha, b in zip(alphas, values[1:], strict=True))
+        if self.name == "gemm":
+            expected = x + biases.double() if bias else x
+        else:
+            x = x.clamp(max=limit)
+            argument = (8 / math.pi) ** 0.5 * (x + 0.044715 * x**3) if gelu else x
+            expected = x * argument.sigmoid() * y.clamp(-limit, limit)
+        # One rounding to the output's type, and a little for the fp32 sums.
+        rtol, atol = torch.finfo(c.dtype).eps / 2 + 1e-4, 2e-5 * expected.square().mean().sqrt()
+        assert expected.any()
+        torch.testing.assert_close(c.double(), expected, rtol=rtol, atol=atol.item())
+        return c
