@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import submission
+from disassembly import assert_clean
 from machine import needs_cuda_torch
 
 # Without a GPU, the furthest that a call can get is the launcher's refusal of its tensors.
@@ -66,8 +67,7 @@ def finish(process, status=0):
 @needs_cuda_torch
 def test_the_contests_runner_builds_then_imports(python):
     (library,) = map(Path, re.findall("built (.*)", finish(python("submission.py", arch="10.0a"))))
-    log = library.with_name("build.log").read_text()
-    assert re.search("entry function '.*' for 'sm_100a'", log)
+    assert_clean(library.with_name("build.log").read_text(), "100a")
     built_at = library.stat().st_mtime_ns
     finish(python("-c", CALL, arch="10.0a"))
     assert library.stat().st_mtime_ns == built_at
@@ -88,6 +88,7 @@ def test_four_cold_imports_succeed_after_a_killed_build(python, tmp_path):
         finish(process)
     (library,) = tmp_path.rglob("nvfp4*.so")
     assert {path.name for path in library.parent.iterdir()} == {library.name, "build.log", "lock"}
+    assert_clean(library.with_name("build.log").read_text(), "90a")
 
 
 @needs_cuda_torch

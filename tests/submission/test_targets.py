@@ -1,23 +1,20 @@
 """Which target a GPU gets, and that the contest's kernels compile cleanly for every one."""
 
-import re
 import subprocess
 
 import pytest
 import torch
 
+from disassembly import assert_clean, slowdowns
 from nvfp4_dual_gemm import _build, _jit, _paths
 from nvfp4_dual_gemm._sources import CONTEST_KERNELS
 
 
-def slowdowns(log):
-    """The lines in which ptxas reports local memory, serialised wgmma or an ignored setmaxnreg."""
-    return re.findall(r".*(?:\b[1-9]\d* bytes (?:spill|stack)|Performance Loss|C75\d\d).*", log)
-
-
-@pytest.mark.parametrize("target", [*_jit.TARGETS.values(), _jit.PTX_TARGET])
+@pytest.mark.parametrize(
+    "target", sorted({*_jit.TARGETS.values(), _jit.PTX_TARGET} - {"90a", "100a"})
+)
 def test_target_compiles_cleanly(tmp_path, target):
-    """With nvcc alone: the launcher is the same for all, and test_build.py builds that."""
+    """With nvcc alone. test_build.py builds 90a and 100a whole, and the launcher is the same."""
     if target == "88" and int(_jit.toolkit()[1].partition(".")[0]) < 13:
         pytest.skip("sm_88 needs nvcc 13")
     image = tmp_path / "kernels.fatbin"
@@ -35,8 +32,7 @@ def test_target_compiles_cleanly(tmp_path, target):
     if target == _jit.PTX_TARGET:
         assert b".target sm_80" in image.read_bytes() and b"mma.sync" in image.read_bytes()
     else:
-        assert re.search(f"entry function '.*' for 'sm_{target}'", result.stderr)
-        assert "0 bytes spill stores" in result.stderr and slowdowns(result.stderr) == []
+        assert_clean(result.stderr, target)
 
 
 @pytest.mark.parametrize(

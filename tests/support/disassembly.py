@@ -32,9 +32,20 @@ def compiled(target):
         ]
         build = subprocess.run(command, capture_output=True, text=True)
         assert build.returncode == 0, build.stderr
+        assert_clean(build.stderr, target)
         listing = subprocess.check_output([nvdisasm(), "-c", cubin], text=True)
     kernels = (part.split(":", 1) for part in listing.split("\n.text.")[1:])
     return build.stderr, {name: text for name, text in kernels if "dual_gemm_kernel" in name}
+
+
+def slowdowns(log):
+    """The lines in which ptxas reports local memory, serialised wgmma or an ignored setmaxnreg."""
+    return re.findall(r".*(?:\b[1-9]\d* bytes (?:spill|stack)|Performance Loss|C75\d\d).*", log)
+
+
+def assert_clean(log, target):
+    assert re.search(f"entry function '.*' for 'sm_{target}'", log)
+    assert "0 bytes spill stores" in log and slowdowns(log) == [], slowdowns(log)
 
 
 def parse(listing):
