@@ -56,8 +56,11 @@ static const Configs<Problem> kConfigs = {
 #elif NVFP4_ARCH == 100
 using sm100::kTable;
 static const Configs<Problem> kConfigs = {
-    sm100::config<Contest, 64>("256x64"),
-    sm100::config<Contest, 128>("256x128"),
+    sm100::config<Contest, 256, 64, 0>("256x64"),
+    sm100::config<Contest, 256, 128, 3>("256x128"),
+    sm100::config<Contest, 192, 128, 3>("192x128"),
+    sm100::config<Contest, 256, 64, 4>("256x64+4"),
+    sm100::config<Contest, 256, 128, 5>("256x128+5"),
     portable::config<Contest, 8>("mma8"),
     portable::config<Contest, 16>("mma16"),
 };

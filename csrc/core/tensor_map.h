@@ -35,13 +35,13 @@ inline void keep_loads_within_span(CUtensorMap& map, int64_t span_bytes) {
 
 inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type, int element_bytes,
                                      std::array<int64_t, 3> extents,
-                                     std::array<int64_t, 2> stride_bytes, std::array<int, 2> box,
+                                     std::array<int64_t, 2> stride_bytes, std::array<int, 3> box,
                                      CUtensorMapSwizzle swizzle) {
   static const auto encode = find_tensor_map_encoder();
   const cuuint64_t sizes[] = {cuuint64_t(extents[0]), cuuint64_t(extents[1]),
                               cuuint64_t(extents[2])};
   const cuuint64_t strides[] = {cuuint64_t(stride_bytes[0]), cuuint64_t(stride_bytes[1])};
-  const cuuint32_t box_sizes[] = {cuuint32_t(box[0]), cuuint32_t(box[1]), 1};
+  const cuuint32_t box_sizes[] = {cuuint32_t(box[0]), cuuint32_t(box[1]), box[2] ? box[2] : 1u};
   const cuuint32_t steps[] = {1, 1, 1};
   alignas(128) CUtensorMap map;
   const CUresult status =

@@ -27,8 +27,12 @@ Configs<Operation> dense_configs() {
   }
 #elif NVFP4_ARCH == 100
   if constexpr (Op::Activations::kPacked && Op::Epilogue::kGated) {
-    configs.push_back(sm100::config<Op, 64>("256x64"));
-    configs.push_back(sm100::config<Op, 128>("256x128"));
+    configs.push_back(sm100::config<Op, 256, 64, 0>("256x64"));
+    configs.push_back(sm100::config<Op, 256, 128, 3>("256x128"));
+    configs.push_back(sm100::config<Op, 192, 128, 3>("192x128"));
+  } else if constexpr (Op::Activations::kPacked) {
+    configs.push_back(sm100::config<Op, 256, 64, 0>("256x128"));
+    configs.push_back(sm100::config<Op, 256, 128, 0>("256x256"));
   }
 #endif
   configs.push_back(portable::config<Op, 8>("mma8"));

@@ -13,6 +13,7 @@
 #include "library/sm90/routed.cuh"
 #include "sm90/configs.cuh"
 #elif NVFP4_ARCH == 100
+#include "library/sm100/plain.cuh"
 #include "sm100/configs.cuh"
 #endif
 

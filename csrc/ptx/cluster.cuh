@@ -17,12 +17,6 @@ __device__ inline bool elect_sync() {
 // The shuffle tells ptxas that the result is uniform, so what follows can use uniform registers.
 __device__ inline int warp_index() { return __shfl_sync(0xffffffff, threadIdx.x / 32, 0); }
 
-__device__ inline uint32_t cluster_ctarank() {
-  uint32_t rank;
-  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-  return rank;
-}
-
 // The same place as `address`, in the shared memory of the cluster's CTA `rank`.
 __device__ inline uint32_t mapa(uint32_t address, uint32_t rank) {
   uint32_t mapped;

@@ -33,15 +33,6 @@ __device__ inline void stmatrix_x4(uint32_t row_address, uint4 v) {
                : "memory");
 }
 
-// Stores one whole 32-byte sector. Blackwell only.
-__device__ inline void st_global_v8(void* sector, const uint32_t (&v)[8]) {
-  asm volatile("st.global.L1::no_allocate.v8.b32 [%0], {%1, %2, %3, %4, %5, %6, %7, %8};"
-               :
-               : "l"(__cvta_generic_to_global(sector)), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]),
-                 "r"(v[4]), "r"(v[5]), "r"(v[6]), "r"(v[7])
-               : "memory");
-}
-
 __device__ inline void st_release_gpu(uint64_t* flag, uint64_t value) {
   asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
 }

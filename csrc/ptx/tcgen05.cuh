@@ -44,32 +44,26 @@ __device__ inline void tcgen05_cp_32x128b(uint32_t tmem, uint64_t source) {
                : "memory");
 }
 
-// Whether an MMA keeps its A operand for the next one, takes the kept one, or does neither.
-enum class CollectorA { kDiscard, kFill, kLastUse };
-
-#define NVFP4_TCGEN05_MMA(collector)                                                      \
-  asm volatile(                                                                           \
-      "{ .reg .pred add; setp.ne.u32 add, %6, 0;\n"                                       \
-      "tcgen05.mma.cta_group::2.kind::mxf4nvf4.block_scale.block16" collector             \
-      " [%0], %1, %2, %3, [%4], [%5], add; }"                                             \
-      :                                                                                   \
-      : "r"(d), "l"(a), "l"(b), "r"(shape), "r"(sfa), "r"(sfb), "r"(uint32_t{accumulate}) \
-      : "memory")
+// An MMA keeps its A operand for the next one, takes the kept one, or does neither.
+struct Collector {
+  static constexpr char kFill[] = ".collector::a::fill";
+  static constexpr char kLastUse[] = ".collector::a::lastuse";
+  static constexpr char kNone[] = "";
+};
 
 // d = a @ b.T (+ d) over 64 of K. d and the scales are in TMEM; a and b are matrix descriptors.
-template <CollectorA kCollector>
+template <const char* kCollector>
 __device__ inline void tcgen05_mma(uint32_t d, uint64_t a, uint64_t b, uint32_t shape, uint32_t sfa,
                                    uint32_t sfb, bool accumulate) {
-  if constexpr (kCollector == CollectorA::kFill) {
-    NVFP4_TCGEN05_MMA(".collector::a::fill");
-  } else if constexpr (kCollector == CollectorA::kLastUse) {
-    NVFP4_TCGEN05_MMA(".collector::a::lastuse");
-  } else {
-    NVFP4_TCGEN05_MMA("");
-  }
+  asm volatile(
+      "{ .reg .pred add; setp.ne.u32 add, %6, 0;\n"
+      "tcgen05.mma.cta_group::2.kind::mxf4nvf4.block_scale.block16%7"
+      " [%0], %1, %2, %3, [%4], [%5], add; }"
+      :
+      : "r"(d), "l"(a), "l"(b), "r"(shape), "r"(sfa), "r"(sfb), "r"(uint32_t{accumulate}),
+        "C"(kCollector)
+      : "memory");
 }
-
-#undef NVFP4_TCGEN05_MMA
 
 // Arrives on `barrier` in both CTAs once all this thread's MMAs and copies are done.
 __device__ inline void tcgen05_commit(uint32_t barrier) {
@@ -81,18 +75,21 @@ __device__ inline void tcgen05_commit(uint32_t barrier) {
       : "memory");
 }
 
-// Thread t gets 16 columns of lane t, counted from `tmem`. Warp w can reach only the 32 lanes from
+// Loads 16 lanes by 64 columns. Thread t gets columns 8i + 2 * (t % 4) and the next: of lane t / 4
+// in `upper`, and of the lane 8 further on in `lower`. Warp w can reach only the 32 lanes from
 // 32 * (w % 4).
-__device__ inline void tcgen05_ld_32x32b(float (&v)[16], uint32_t tmem) {
+#define NVFP4_FOUR(i) "=f"(upper[i]), "=f"(upper[i + 1]), "=f"(lower[i]), "=f"(lower[i + 1])
+__device__ inline void tcgen05_ld_16x256b(float (&upper)[16], float (&lower)[16], uint32_t tmem) {
   asm volatile(
-      "tcgen05.ld.sync.aligned.32x32b.x16.b32"
-      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, [%16];"
-      : "=f"(v[0]), "=f"(v[1]), "=f"(v[2]), "=f"(v[3]), "=f"(v[4]), "=f"(v[5]), "=f"(v[6]),
-        "=f"(v[7]), "=f"(v[8]), "=f"(v[9]), "=f"(v[10]), "=f"(v[11]), "=f"(v[12]), "=f"(v[13]),
-        "=f"(v[14]), "=f"(v[15])
+      "tcgen05.ld.sync.aligned.16x256b.x8.b32"
+      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19,"
+      " %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, [%32];"
+      : NVFP4_FOUR(0), NVFP4_FOUR(2), NVFP4_FOUR(4), NVFP4_FOUR(6), NVFP4_FOUR(8), NVFP4_FOUR(10),
+        NVFP4_FOUR(12), NVFP4_FOUR(14)
       : "r"(tmem)
       : "memory");
 }
+#undef NVFP4_FOUR
 
 __device__ inline void tcgen05_wait_ld() {
   asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory");

@@ -10,12 +10,12 @@ class MatrixDescriptor {
  public:
   // Rows of 128 bytes, as TMA's 128-byte swizzle leaves them at a multiple of 1024.
   __device__ static MatrixDescriptor swizzled_rows(uint32_t address) {
-    return {address, /*row_bytes=*/128, /*swizzle=*/2};
+    return {address, /*group_bytes=*/1024, /*swizzle=*/2};
   }
 
   // Rows of 16 bytes with no swizzle, which is what a block of scales is.
-  __device__ static MatrixDescriptor plain_rows(uint32_t address) {
-    return {address, /*row_bytes=*/16, /*swizzle=*/0};
+  __device__ static MatrixDescriptor plain_rows(uint32_t address, uint32_t group_bytes = 128) {
+    return {address, group_bytes, /*swizzle=*/0};
   }
 
   // The descriptor of what starts `bytes` further on. The swizzle acts on final addresses, so this
@@ -30,9 +30,9 @@ class MatrixDescriptor {
   static constexpr uint32_t kOffsetMask = (1 << 18) - 1;
   static constexpr uint32_t kVersion = 1;
 
-  __device__ MatrixDescriptor(uint32_t address, uint32_t row_bytes, uint32_t swizzle)
+  __device__ MatrixDescriptor(uint32_t address, uint32_t group_bytes, uint32_t swizzle)
       : start_((address & kOffsetMask) / kUnitBytes),
-        layout_(8 * row_bytes / kUnitBytes | kVersion << (46 - 32) | swizzle << (61 - 32)) {}
+        layout_(group_bytes / kUnitBytes | kVersion << (46 - 32) | swizzle << (61 - 32)) {}
 
   uint32_t start_;   // Bits 0-31. The leading-dimension offset is unused in both layouts.
   uint32_t layout_;  // Bits 32-63, beginning with the distance between groups of rows.

@@ -49,12 +49,18 @@ __device__ inline void mbarrier_arrive_relaxed_cluster(uint32_t barrier) {
                : "memory");
 }
 
+// Makes such an arrival, if it follows, release this thread's writes to its CTA's shared memory.
+__device__ inline void fence_release_shared_cluster() {
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+}
+
 // As mbarrier_wait, for a barrier that the other CTA signals. It acquires shared memory alone: a
-// full acquire at this scope would invalidate L1 on every call.
+// full acquire at this scope would invalidate L1 on every call. The time limit, CUTLASS's 10 ms,
+// lets the warp sleep until the phase ends.
 __device__ inline void mbarrier_wait_cluster(uint32_t barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred ended;\n"
-      "again: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 ended, [%0], %1;\n"
+      "again: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 ended, [%0], %1, 10000000;\n"
       "@!ended bra again; }\n"
       "fence.acquire.sync_restrict::shared::cluster.cluster;"
       :

@@ -1,9 +1,9 @@
-// The Blackwell kernel. A pair of CTAs computes 256 x kColumns tiles of c with block-scaled
+// The Blackwell kernel. A pair of CTAs computes kRows x kColumns tiles of c with block-scaled
 // tcgen05.mma, and keeps the sums of both products in tensor memory. CTA 0 is the leader.
 //
 //   warp 0     loader      fills this CTA's stages with TMA, 256 of K at a time
 //   warp 1     multiplier  owns TMEM; in the leader, issues the pair's scale copies and MMAs
-//   warps 2-9  epilogue    takes SiLU of the gate sums while the up product finishes, then stores
+//   warps 2-9  epilogue    turns the sums into outputs, and stores them with TMA
 //
 // The first two run their loops as whole warps and elect a lane only to issue. ptxas then keeps
 // addresses and descriptors in uniform registers, which it will not do in one lane's loop.
@@ -15,6 +15,8 @@
 //   gate_done       both    a commit                      epilogue    read the gate sums
 //   up_done         both    a commit                      epilogue    read the up sums
 //   sums_free       leader  both CTAs' epilogue warps     multiplier  write both CTAs' TMEM
+//
+// Where the gate has no lead, gate_done covers both products.
 //
 // A stage's scale columns are free when its shared memory is: the commit that frees the stage comes
 // before the loads that the multiplier waits for.
@@ -66,26 +68,29 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
     dual_gemm_kernel(const __grid_constant__ Params<Tile> p) {
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   auto& shared = *reinterpret_cast<typename Tile::Shared*>(shared_bytes);
-  const int warp = ptx::warp_index(), rank = ptx::cluster_ctarank();
+  const int warp = ptx::warp_index(), rank = blockIdx.x % kPairCtas;
 
   // Past the wait for this cluster barrier, the other CTA is running and its barriers are ready.
   if (warp == kMmaWarp && ptx::elect_sync()) init_barriers(shared, rank);
-  if (warp == kFirstEpilogueWarp && ptx::elect_sync()) prefetch_maps(p, rank);
   __syncwarp();
   ptx::cluster_arrive_relaxed();
 
+  const Place first = p.order.locate(blockIdx.x / kPairCtas);
   uint32_t tmem = 0;
   if (warp == kLoadWarp) {
-    run_loader<Tile>(p, shared, rank);
+    run_loader<Tile>(p, shared, first, rank);
   } else {
+    if (warp == kFirstEpilogueWarp && ptx::elect_sync()) prefetch(p, first, rank);
+    __syncwarp();
     ptx::cluster_wait();
     tmem = allocate_tmem(shared, warp);
     // No sooner: the next kernel could take the TMEM and then wait for this one.
     ptx::griddepcontrol_launch_dependents();
     if (warp != kMmaWarp) {
-      run_epilogue<Tile>(p, shared, tmem, rank, warp);
+      if (Tile::kGathers) clear_idle_lanes(shared);
+      run_epilogue<Tile>(p, shared, tmem, first, rank, warp);
     } else if (rank == kLeader) {
-      run_multiplier<Tile>(p, shared, tmem);
+      run_multiplier<Tile>(p, shared, tmem, first);
     }
   }
 
@@ -96,6 +101,7 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
   ptx::cluster_wait();
   ptx::tcgen05_fence_after_thread_sync();
   if (warp == kMmaWarp) ptx::tcgen05_dealloc(tmem, ptx::kTmemColumns);
+  wait_for_stores();
 }
 
 }  // namespace nvfp4::sm100

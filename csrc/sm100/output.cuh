@@ -1,84 +1,131 @@
 // The epilogue warps: from sums in tensor memory to rows of c.
+//
+// A warp sends its 16 lanes through shared memory and TMA a strip at a time, so that one
+// strip's store runs beside the next one's arithmetic.
 #pragma once
 
 #include "sm100/params.cuh"
 
 namespace nvfp4::sm100 {
 
-// A thread handles a row's outputs in runs that fill one 32-byte sector of c.
-inline constexpr int kRun = 16;
+// A thread's part of a strip: columns 8i + 2c and 8i + 2c + 1 of its quad's row, where c is its
+// place in the quad.
+using Strip = float[16];
 
-// Stores as much of a run as lies inside c: `columns_left` is a multiple of 8, and may be negative.
-__device__ inline void store_run(uint16_t* run, const uint32_t (&pairs)[kRun / 2], int columns_left,
-                                 bool is_sector) {
-  if (is_sector) {
-    if (columns_left > 0) ptx::st_global_v8(run, pairs);
-  } else {
-    uint4* halves = reinterpret_cast<uint4*>(run);
-    if (columns_left > 0) halves[0] = {pairs[0], pairs[1], pairs[2], pairs[3]};
-    if (columns_left > kRun / 2) halves[1] = {pairs[4], pairs[5], pairs[6], pairs[7]};
-  }
+// Returns once this warp's stores have read their shared memory. To commit each would cost time.
+__device__ inline void wait_for_stores() {
+  ptx::bulk_commit_group();
+  ptx::bulk_wait_group_read();
+  __syncwarp();
 }
 
-// A warp can reach only one quarter of TMEM's lanes, so two warps share each 32 rows by columns.
+// One warp's part of a tile. Strips come in twos, one above the other.
 template <class Tile>
-__device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
-                             int rank, int warp) {
-  constexpr int kWarpColumns = Tile::kColumns / (kEpilogueWarps / 4), kRuns = kWarpColumns / kRun;
-  const int warp_row = warp % 4 * 32, warp_column = (warp - kFirstEpilogueWarp) / 4 * kWarpColumns;
-  const uint32_t sums = tmem + ptx::tmem_offset(warp_row, warp_column);
-  const auto wait_for_sums = [](uint64_t& done, uint32_t parity) {
+struct WarpOutput {
+  const Params<Tile>& p;
+  typename Tile::Shared& shared;
+  uint32_t sums, staging, parity;
+  Place place;
+  uint32_t rows[2];  // Where the upper and the lower strips start.
+
+  // A branch on this also stops ptxas from lifting a strip's SiLU above the store before it, or a
+  // wait above the SiLU before it.
+  __device__ bool has(int strip) const { return rows[strip % 2] < p.m; }
+
+  // The thread's row in a strip, or the last row of c where that lies beyond.
+  __device__ int row(int strip) const {
+    return min(rows[strip % 2] + threadIdx.x % 32 / 4, p.m - 1);
+  }
+
+  __device__ void wait_for(uint64_t& done) const {
     wait(done, parity);
     __syncwarp();
     ptx::tcgen05_fence_after_thread_sync();
+  }
+
+  __device__ void load(Strip (&strips)[Tile::kStrips], int tmem_column) const {
+#pragma unroll
+    for (int s = 0; s < Tile::kStrips; s += 2) {
+      ptx::tcgen05_ld_16x256b(strips[s], strips[s + 1], sums + tmem_column + s / 2 * kStripColumns);
+    }
+    ptx::tcgen05_wait_ld();
+  }
+
+  // `pair(i)` gives the thread's outputs i and i + 1, packed. TMA leaves out what lies beyond c.
+  template <class Pair>
+  __device__ void store(int strip, uint32_t first_column, Pair pair) const {
+    const uint32_t lane = threadIdx.x % 32, start = staging + strip * kStripBytes;
+#pragma unroll
+    for (int i = 0; i < 16; i += 8) {
+      const uint32_t swizzled = (i / 2 + lane / 8) ^ lane % 8;
+      ptx::stmatrix_x4(start + lane % 8 * 128 + swizzled * 16,
+                       {pair(i), pair(i + 2), pair(i + 4), pair(i + 6)});
+    }
+    ptx::fence_proxy_async();
+    __syncwarp();
+    if (ptx::elect_sync()) {
+      const uint32_t column = first_column + strip / 2 * kStripColumns;
+      ptx::tma_store(p.c, {column, rows[strip % 2], place.batch}, start);
+    }
+    __syncwarp();
+  }
+};
+
+// The gate of the first strips is taken while the up product finishes, and of the rest in turn.
+template <class Tile, class Epilogue>
+__device__ void finish_tile(const WarpOutput<Tile>& out, const Epilogue& epilogue) {
+  const typename Epilogue::Row rows[] = {epilogue.row(out.row(0)), epilogue.row(out.row(1))};
+  Strip gate[Tile::kStrips], up[Tile::kStrips];
+  const auto take_gate = [&](int s) {
+#pragma unroll
+    for (int i = 0; i < 16; i += 2) {
+      epilogue.early(gate[s][i], gate[s][i + 1], rows[s % 2], rows[s % 2]);
+    }
   };
+
+  out.wait_for(out.shared.gate_done);
+  out.load(gate, Tile::kGateColumn);
+  if (Tile::kLead > 0) {
+#pragma unroll
+    for (int s = 0; s < Tile::kEarlyStrips; ++s) {
+      if (out.has(s)) take_gate(s);
+    }
+    out.wait_for(out.shared.up_done);
+  }
+  out.load(up, Tile::kUpColumn);
+#pragma unroll
+  for (int s = 0; s < Tile::kStrips; ++s) {
+    if (!out.has(s)) continue;
+    if (s >= Tile::kEarlyStrips) take_gate(s);
+    const auto output = [&](int i) { return epilogue.combine(gate[s][i], up[s][i], rows[s % 2]); };
+    out.store(s, out.place.column, [&](int i) { return epilogue.pack(output(i), output(i + 1)); });
+  }
+}
+
+template <class Tile>
+__device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
+                             Place first, int rank, int warp) {
+  // A warp can reach only one quarter of TMEM's lanes.
+  const int index = warp - kFirstEpilogueWarp, quarter = warp % 4, group = index / 4 * 2;
+  const uint32_t sums = tmem + ptx::tmem_offset(quarter * 32 + group * 8, 0);
+  const uint32_t staging = shared_address(shared.staging[index]);
 
   ptx::griddepcontrol_wait();
   const typename Tile::Op::Epilogue epilogue(p.epilogue, 1.0f, 0);
-  p.order.for_each(p.order.first(), [&](Place place, uint32_t round) {
+  p.order.for_each(first, [&](Place place, uint32_t round) {
     // For the first tile, this tells the leader that this CTA's TMEM has been allocated.
     ptx::tcgen05_fence_before_thread_sync();
     __syncwarp();
     if (ptx::elect_sync()) {
       ptx::mbarrier_arrive_relaxed_cluster(ptx::mapa(shared_address(&shared.sums_free), kLeader));
     }
-
-    const int first_row = place.row + rank * kCtaRows + warp_row,
-              row = first_row + threadIdx.x % 32;
-    const int column = place.column + warp_column;
-    const int columns_left = row < p.m ? p.n - column : 0;
-    uint16_t* out = p.c + (int64_t{place.batch} * p.m + row) * p.n + column;
-    const auto own = epilogue.row(min(row, p.m - 1));
-
-    // Warps below the last row skip the SiLU. Without a branch here ptxas lifts the second wait,
-    // which can suspend the warp, into the middle of it.
-    float gate[kRuns][kRun] = {};
-    wait_for_sums(shared.gate_done, round % 2);
-    if (first_row < p.m) {
-#pragma unroll
-      for (int r = 0; r < kRuns; ++r) {
-        ptx::tcgen05_ld_32x32b(gate[r], sums + Tile::kGateColumn + r * kRun);
-        ptx::tcgen05_wait_ld();
-#pragma unroll
-        for (int i = 0; i < kRun; i += 2) epilogue.early(gate[r][i], gate[r][i + 1], own, own);
-      }
-    }
-
-    wait_for_sums(shared.up_done, round % 2);
-#pragma unroll
-    for (int r = 0; r < kRuns; ++r) {
-      float up[kRun];
-      uint32_t pairs[kRun / 2];
-      ptx::tcgen05_ld_32x32b(up, sums + Tile::kUpColumn + r * kRun);
-      ptx::tcgen05_wait_ld();
-#pragma unroll
-      for (int i = 0; i < kRun; i += 2) {
-        pairs[i / 2] = epilogue.pack(epilogue.combine(gate[r][i], up[i], own),
-                                     epilogue.combine(gate[r][i + 1], up[i + 1], own));
-      }
-      store_run(out + r * kRun, pairs, columns_left - r * kRun, p.rows_start_sectors);
-      __syncwarp();
-    }
+    const auto row = [&](int g) {
+      return Tile::kGathers && g == 3 ? p.m : Tile::row_of(place.row, rank, g) + quarter * 32;
+    };
+    wait_for_stores();
+    finish_tile(
+        WarpOutput<Tile>{p, shared, sums, staging, round % 2, place, {row(group), row(group + 1)}},
+        epilogue);
   });
 }
 

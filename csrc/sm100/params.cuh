@@ -14,13 +14,12 @@ using ptx::shared_address;
 
 template <class Tile>
 struct Params {
-  CUtensorMap a, b1, b2, sfa, sfb1, sfb2;
-  TileOrder order;
+  CUtensorMap a[Tile::kGathers ? 2 : 1];  // The second is for leftover rows.
+  CUtensorMap b1, b2, sfa, sfb1, sfb2, c;
+  TileOrder<Tile> order;
   int stages;  // Along K. The last is padded with zeros.
   ptx::CachePolicy weight_policy;
-  uint16_t* c;
   int m, n;
-  bool rows_start_sectors;  // Every row of c starts at a multiple of 32 bytes.
   typename Tile::Op::Epilogue::Params epilogue;
 };
 

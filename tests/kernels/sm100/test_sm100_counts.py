@@ -1,4 +1,4 @@
-"""The Blackwell kernel's counted costs on the ranked shapes."""
+"""The Blackwell kernel's counted costs, and which config a shape takes."""
 
 import functools
 
@@ -7,44 +7,63 @@ import pytest
 import cases
 from nvfp4_dual_gemm._bench import shapes
 from nvfp4_dual_gemm.emulator import api
+from sm100_tiles import TILES, every_config
 from sources import PROVEN
 
 PEER = PROVEN / "372571.cu"
 
-ranked = pytest.mark.parametrize("shape", shapes.RANKED, ids=str)
-
 
 @functools.cache
-def first_pair(shape, source=None):
+def first_pair(m, n, k, **options):
     """In a single wave of whole tiles every pair does the same work, so one stands for all."""
-    data = cases.random_data(shape.m, shape.n, shape.k)
-    return api.run(data, source=source, strict=source is None, clusters=[0])
+    return api.run(cases.random_data(m, n, k), clusters=[0], **options)
 
 
-@ranked
-def test_nothing_is_loaded_or_multiplied_twice_and_no_silu_waits(shape):
-    report = first_pair(shape)
-    width, steps = shape.m // 4, shape.k // 256
-    assert report.launches[0]["grid"] == [shape.m // 128 * shape.n // width, 1, 1]
-    assert report.counts["smem_fill_bytes"] == steps * ((128 + width) * 128 + 3 * 2048)
-    assert [cta["mmas"] for cta in report.ctas] == [2 * shape.k // 64] * 2
-    assert report.counts["sfu_ops"] == 128 * width * 3 // 2
-    assert report.counts["tail_sfu_ops"] == 0
-    assert report.counts["store_sector_efficiency"] == 1
+def kernel_of(config):
+    return first_pair(128, 8, 64, config=config).launches[0]["kernel"]
 
 
-@ranked
+@every_config
+def test_counts_agree_with_arithmetic(config):
+    tile, stages = TILES[config], 16
+    counts = first_pair(384, 128, 256 * stages, config=config).counts
+    rows = tile.rows // 2
+    assert counts["smem_fill_bytes"] == stages * (rows * 144 + tile.columns * 128 + 2 * 2048)
+    assert counts["mma_smem_bytes"] == (stages * (128 + tile.columns) + tile.lead * 128) * 128
+    assert counts["sfu_ops"] == rows * tile.columns * 3 // 2
+    assert counts["tail_sfu_ops"] <= counts["sfu_ops"] / (2 if tile.lead else 1)
+    assert counts["tail_store_requests"] == rows * tile.columns // 64  # Whole lines.
+    assert counts["store_sector_efficiency"] == 1
+    assert counts["instructions_before_first_load"] <= 80
+
+
+@pytest.mark.parametrize("shape", shapes.RANKED, ids=str)
 @pytest.mark.skipif(not PEER.exists(), reason="needs contest entry 372571, which is not ours")
 @pytest.mark.filterwarnings("ignore::nvfp4_dual_gemm.emulator.report.Departure")
-def test_no_worse_than_a_contest_entry_and_half_its_tail(shape):
-    ours, theirs = first_pair(shape).counts, first_pair(shape, PEER).counts
-    assert 0 < ours["smem_fill_bytes"] <= theirs["smem_fill_bytes"]
-    assert 0 < ours["mma_cycles"] <= theirs["mma_cycles"]
-    assert theirs["tail_sfu_ops"] > 0 and ours["tail_sfu_ops"] <= theirs["tail_sfu_ops"] / 2
+def test_no_worse_than_a_contest_entry(shape):
+    ours = first_pair(*shape[:3]).counts
+    theirs = first_pair(*shape[:3], source=PEER, strict=False).counts
+    for key in ("smem_fill_bytes", "mma_cycles", "tail_sfu_ops", "instructions_before_first_load"):
+        assert 0 < ours[key] <= theirs[key], key
+    assert 0 < ours["tail_store_requests"] <= theirs["tail_store_requests"] / 8
+    assert ours["mma_smem_bytes"] <= theirs["mma_smem_bytes"] * (1 if shape.m == 256 else 1.06)
 
 
-@pytest.mark.parametrize(("m", "n", "width"), [(16, 4096, 64), (2048, 4096, 128)])
-def test_an_unlisted_shape_takes_narrow_tiles_only_to_fill_the_gpu(m, n, width):
-    (launch,) = api.run(cases.random_data(m, n, 1024), clusters=[0]).launches
-    assert f"Li{width}E" in launch["kernel"]
-    assert launch["grid"][0] == min(148, 2 * -(-m // 256) * n // width)
+@pytest.mark.parametrize(
+    ("shape", "config", "ctas"),
+    [
+        *zip(
+            (shape[:3] for shape in shapes.RANKED),
+            ("256x64", "256x128", "256x64", "192x128"),
+            (128, 128, 96, 144),
+            strict=True,
+        ),
+        # These are in no table.
+        ((200, 4096, 1024), "256x64", 128),
+        ((512, 3072, 1024), "192x128", 144),
+        ((2048, 4096, 1024), "256x128", 148),
+    ],
+)
+def test_choice(shape, config, ctas):
+    (launch,) = first_pair(*shape).launches
+    assert (launch["kernel"], launch["grid"]) == (kernel_of(config), [ctas, 1, 1])

@@ -11,12 +11,13 @@ import pytest
 
 import cases
 from nvfp4_dual_gemm.emulator import api
+from sm100_tiles import TILES, every_config
 from sources import edited
 
 sentryward = pytest.importorskip("sentryward")
 
 MAP_BYTES = 128
-MAP_TYPES = {0: "u8", 5: "s64"}  # By CUtensorMapDataType.
+MAP_TYPES = {0: "u8", 1: "u16", 5: "s64"}  # By CUtensorMapDataType.
 SWIZZLES = {0: "none", 128: "128B"}
 
 # What it cannot take, and what it gets instead. None of these changes an access or a barrier.
@@ -43,16 +44,14 @@ def readable(ptx):
     return ptx
 
 
-def description(report, c):
+def description(report):
     """The launch in SentryWard's input format."""
     (launch,) = report.launches
     parameters = bytes.fromhex(launch["parameters"][0])
-    c_offset = parameters.index(struct.pack("<Q", c.data_ptr()))
-    declarations = [{"offset": c_offset, "type": "pointer", "space": "global", "object": "c"}]
-    maps = []
+    declarations, maps = [], []
     for index, tensor_map in enumerate(report.tensor_maps):
         place = {"offset": parameters.index(bytes.fromhex(tensor_map["encoded"]))}
-        place["object"] = f"input{index}"
+        place["object"] = f"tensor{index}"
         declarations.append(place | {"type": "tensor_map"})
         maps.append(
             {
@@ -71,7 +70,6 @@ def description(report, c):
     scalars = [
         {"offset": offset, "type": "u32", "value": struct.unpack_from("<I", parameters, offset)[0]}
         for offset in range(len(maps) * MAP_BYTES, len(parameters), 4)
-        if offset not in (c_offset, c_offset + 4)
     ]
     fields = {"declarations": declarations, "arguments": scalars, "tma_descriptors": maps}
     return {
@@ -85,12 +83,12 @@ def description(report, c):
     }
 
 
-def verify(folder, width, steps, tiles=(1, 1), csrc=None, ptx=None):
-    """`tiles` counts them along N and along the batches."""
-    data = cases.random_data(256, width * tiles[0], 256 * steps, tiles[1])
-    report = api.run(data, config=f"256x{width}", csrc=csrc, sms=2)
-    (folder / "kernel.ptx").write_text(readable(ptx or api.ptx(csrc=csrc)))
-    (folder / "input.json").write_text(json.dumps(description(report, data[cases.C])))
+def verify(folder, tile, stages, down=1, across=1, csrc=None, ptx=None):
+    """Of one pair on `down` by `across` tiles, with 256 of K in each of `stages`."""
+    data = cases.random_data(tile.rows * down // 128 * 128, tile.columns * across, 256 * stages)
+    report = api.run(data, sms=2, **tile.alone(csrc))
+    (folder / "kernel.ptx").write_text(readable(ptx or api.ptx(**tile.alone(csrc))))
+    (folder / "input.json").write_text(json.dumps(description(report)))
     return sentryward.verify(
         folder / "kernel.ptx", input=folder / "input.json", timeout_seconds=1800
     )
@@ -100,45 +98,38 @@ def assert_race_free(result):
     assert result["result"] == "race_free" and not result["warnings"], result["diagnostics"][:3]
 
 
-@pytest.fixture(scope="module")
-def two_stages(tmp_path_factory):
-    """Its time grows faster than the number of MMAs. Three K steps wrap this ring."""
-    edit = (
-        "sm100/tile.cuh",
-        "kStages = std::min<int>((kSharedCapacityBytes - kBarrierBytes) / sizeof(Stage),",
-        "kStages = std::min(2,",
-    )
-    return edited(tmp_path_factory.mktemp("two_stages"), *edit)
+@pytest.mark.parametrize("config", ["256x64", "256x128"])
+def test_a_short_ring_wraps_without_a_race(tmp_path, config):
+    """Its time grows faster than the number of MMAs, so the ring has two stages and a lead of 1."""
+    short = "kSpareBytes / sizeof(Stage),", "2,"
+    csrc = edited(tmp_path, "sm100/tile.cuh", *short)
+    tile = TILES[config]._replace(lead=min(TILES[config].lead, 1))
+    assert_race_free(verify(tmp_path, tile, stages=3, csrc=csrc))
 
 
-@pytest.mark.parametrize("width", [64, 128])
-def test_a_short_ring_wraps_without_a_race(tmp_path, two_stages, width):
-    assert_race_free(verify(tmp_path, width, steps=3, csrc=two_stages))
-
-
-def test_a_second_tile_does_not_race_with_the_first(tmp_path):
-    assert_race_free(verify(tmp_path, 64, steps=1, tiles=(1, 2)))
+@pytest.mark.parametrize("config", [pytest.param("256x64", marks=pytest.mark.slow), "192x128"])
+def test_a_second_tile_does_not_race_with_the_first(tmp_path, config):
+    assert_race_free(verify(tmp_path, TILES[config], stages=1, down=2))
 
 
 def test_it_notices_a_missing_wait(tmp_path):
-    faulty = edited(tmp_path, "sm100/output.cuh", "wait_for_sums(shared.up_done, round % 2);", "")
-    result = verify(tmp_path, 64, steps=1, ptx=api.ptx(csrc=faulty))
+    tile = TILES["256x64"]
+    faulty = edited(tmp_path, "sm100/output.cuh", "out.wait_for(out.shared.gate_done);", "")
+    result = verify(tmp_path, tile, stages=1, ptx=api.ptx(**tile.alone(faulty)))
     assert result["result"] == "potential_race", result["diagnostics"][:3]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("width", "steps", "tiles"), [(64, 9, (1, 1)), (128, 7, (1, 1)), (128, 3, (2, 1))]
-)
-def test_the_whole_ring_wraps_without_a_race(tmp_path, width, steps, tiles):
-    assert_race_free(verify(tmp_path, width, steps, tiles))
+@every_config
+def test_the_whole_ring_wraps_without_a_race(tmp_path, config):
+    assert_race_free(verify(tmp_path, TILES[config], stages=TILES[config].stages + 2))
 
 
 @pytest.mark.slow
 def test_it_disputes_reading_the_upper_half_of_a_copy(tmp_path):
     """The MMAs of every second 64-wide tile start two columns into a copy of scales, as CUTLASS's
     do. This release orders a copy only before an MMA that names the copy's first column."""
-    (race,) = verify(tmp_path, 64, steps=1, tiles=(2, 1))["races"]
+    (race,) = verify(tmp_path, TILES["256x64"], stages=1, across=2)["races"]
     lines = (tmp_path / "kernel.ptx").read_text().splitlines()
     write, read = (lines[race[side]["location"]["line"] - 1] for side in ("first", "second"))
     assert "tcgen05.cp" in write and "tcgen05.mma" in read

@@ -155,11 +155,14 @@ void bulk_store(Thread& t, const Bulk& bulk) {
   });
   for (const Run& run : box.runs) {
     if (!run.global) continue;
-    const auto touched = [&](u64 unit) { return (run.global % unit + run.bytes - 1) / unit + 1; };
+    const Launch& launch = t.cluster().launch;
+    const u64 last = run.global + run.bytes - 1;
     Counts& counts = t.cta().counts;
     counts.store_bytes += run.bytes;
-    counts.store_sectors += touched(kSectorBytes);
-    if (t.cta().is_in_tail(t)) counts.tail_store_requests += touched(kLineBytes);
+    counts.store_sectors += last / kSectorBytes - run.global / kSectorBytes + 1;
+    if (t.cta().is_in_tail(t)) {
+      counts.tail_store_requests += launch.line_of(last) - launch.line_of(run.global) + 1;
+    }
   }
   Reduction reduce = bulk.reduce;
   reduce.type = box.element_type;

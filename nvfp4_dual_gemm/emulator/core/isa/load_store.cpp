@@ -115,12 +115,13 @@ Handler store(Decoder& d) {
       if (to.space == Space::kGlobal) addresses[stores++] = t.get(op[0]);
       in_tail |= warp.cta->is_in_tail(t);
     });
+    const Launch& launch = warp.cta->cluster->launch;
     std::sort(addresses, addresses + stores);
     for (u64 i = 0; i < stores; ++i) {
       const u64 previous = i ? addresses[i - 1] : 0;
       warp.cta->counts.store_bytes += addresses[i] != previous ? length * bytes : 0;
       warp.cta->counts.store_sectors += addresses[i] / kSectorBytes != previous / kSectorBytes;
-      if (in_tail && addresses[i] / kLineBytes != previous / kLineBytes) {
+      if (in_tail && launch.line_of(addresses[i]) != launch.line_of(previous)) {
         ++warp.cta->counts.tail_store_requests;
       }
     }

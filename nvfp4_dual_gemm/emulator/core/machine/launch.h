@@ -9,6 +9,8 @@
 
 namespace emu {
 
+inline constexpr u64 kSectorBytes = 32, kLineBytes = 128;
+
 // The only global memory that a kernel may touch.
 struct Buffer {
   std::string name;
@@ -40,6 +42,15 @@ struct Launch {
   bool may_overlap_earlier_grid;  // Programmatic dependent launch.
   bool names_cluster;             // Even one of a single CTA.
 
+  // Which line of its buffer holds `address`, if the buffer starts a line, as it would on a GPU.
+  u64 line_of(u64 address) const {
+    for (const Buffer& buffer : buffers) {
+      if (address - buffer.address < buffer.bytes)
+        return (address - buffer.address % kLineBytes) / kLineBytes;
+    }
+    return address / kLineBytes;
+  }
+
   u64 clusters() const { return grid.volume() / cluster.volume(); }
   Dim3 first_cta(u64 index) const {
     const Dim3 at = Dim3{grid.x / cluster.x, grid.y / cluster.y, grid.z / cluster.z}.point(index);
@@ -51,8 +62,6 @@ struct Launch {
            ctas_per_sm(options.gpu, program, block.volume(), dynamic_shared_bytes);
   }
 };
-
-inline constexpr u64 kSectorBytes = 32, kLineBytes = 128;
 
 // The work of one CTA.
 struct Counts {
