@@ -827,12 +827,6 @@ __device__ inline bool elect_sync() {
 
 __device__ inline int warp_index() { return __shfl_sync(0xffffffff, threadIdx.x / 32, 0); }
 
-__device__ inline uint32_t cluster_ctarank() {
-  uint32_t rank;
-  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-  return rank;
-}
-
 __device__ inline uint32_t mapa(uint32_t address, uint32_t rank) {
   uint32_t mapped;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
@@ -1192,14 +1186,6 @@ __device__ inline void stmatrix_x4(uint32_t row_address, uint4 v) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                :
                : "r"(row_address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
-               : "memory");
-}
-
-__device__ inline void st_global_v8(void* sector, const uint32_t (&v)[8]) {
-  asm volatile("st.global.L1::no_allocate.v8.b32 [%0], {%1, %2, %3, %4, %5, %6, %7, %8};"
-               :
-               : "l"(__cvta_generic_to_global(sector)), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]),
-                 "r"(v[4]), "r"(v[5]), "r"(v[6]), "r"(v[7])
                : "memory");
 }
 
@@ -1704,13 +1690,13 @@ inline void keep_loads_within_span(CUtensorMap& map, int64_t span_bytes) {
 
 inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type, int element_bytes,
                                      std::array<int64_t, 3> extents,
-                                     std::array<int64_t, 2> stride_bytes, std::array<int, 2> box,
+                                     std::array<int64_t, 2> stride_bytes, std::array<int, 3> box,
                                      CUtensorMapSwizzle swizzle) {
   static const auto encode = find_tensor_map_encoder();
   const cuuint64_t sizes[] = {cuuint64_t(extents[0]), cuuint64_t(extents[1]),
                               cuuint64_t(extents[2])};
   const cuuint64_t strides[] = {cuuint64_t(stride_bytes[0]), cuuint64_t(stride_bytes[1])};
-  const cuuint32_t box_sizes[] = {cuuint32_t(box[0]), cuuint32_t(box[1]), 1};
+  const cuuint32_t box_sizes[] = {cuuint32_t(box[0]), cuuint32_t(box[1]), box[2] ? box[2] : 1u};
   const cuuint32_t steps[] = {1, 1, 1};
   alignas(128) CUtensorMap map;
   const CUresult status =
@@ -3097,7 +3083,7 @@ constexpr Choice kTable[] = {
     {256, 4096, 7168, "256x64"},
     {512, 4096, 7168, "256x128"},
     {256, 3072, 4096, "256x64"},
-    {512, 3072, 7168, "256x128"},
+    {512, 3072, 7168, "192x128"},
 };
 
 }  // namespace nvfp4::sm100
@@ -3143,30 +3129,24 @@ __device__ inline void tcgen05_cp_32x128b(uint32_t tmem, uint64_t source) {
                : "memory");
 }
 
-enum class CollectorA { kDiscard, kFill, kLastUse };
+struct Collector {
+  static constexpr char kFill[] = ".collector::a::fill";
+  static constexpr char kLastUse[] = ".collector::a::lastuse";
+  static constexpr char kNone[] = "";
+};
 
-#define NVFP4_TCGEN05_MMA(collector)                                                      \
-  asm volatile(                                                                           \
-      "{ .reg .pred add; setp.ne.u32 add, %6, 0;\n"                                       \
-      "tcgen05.mma.cta_group::2.kind::mxf4nvf4.block_scale.block16" collector             \
-      " [%0], %1, %2, %3, [%4], [%5], add; }"                                             \
-      :                                                                                   \
-      : "r"(d), "l"(a), "l"(b), "r"(shape), "r"(sfa), "r"(sfb), "r"(uint32_t{accumulate}) \
-      : "memory")
-
-template <CollectorA kCollector>
+template <const char* kCollector>
 __device__ inline void tcgen05_mma(uint32_t d, uint64_t a, uint64_t b, uint32_t shape, uint32_t sfa,
                                    uint32_t sfb, bool accumulate) {
-  if constexpr (kCollector == CollectorA::kFill) {
-    NVFP4_TCGEN05_MMA(".collector::a::fill");
-  } else if constexpr (kCollector == CollectorA::kLastUse) {
-    NVFP4_TCGEN05_MMA(".collector::a::lastuse");
-  } else {
-    NVFP4_TCGEN05_MMA("");
-  }
+  asm volatile(
+      "{ .reg .pred add; setp.ne.u32 add, %6, 0;\n"
+      "tcgen05.mma.cta_group::2.kind::mxf4nvf4.block_scale.block16%7"
+      " [%0], %1, %2, %3, [%4], [%5], add; }"
+      :
+      : "r"(d), "l"(a), "l"(b), "r"(shape), "r"(sfa), "r"(sfb), "r"(uint32_t{accumulate}),
+        "C"(kCollector)
+      : "memory");
 }
-
-#undef NVFP4_TCGEN05_MMA
 
 __device__ inline void tcgen05_commit(uint32_t barrier) {
   asm volatile(
@@ -3177,16 +3157,18 @@ __device__ inline void tcgen05_commit(uint32_t barrier) {
       : "memory");
 }
 
-__device__ inline void tcgen05_ld_32x32b(float (&v)[16], uint32_t tmem) {
+#define NVFP4_FOUR(i) "=f"(upper[i]), "=f"(upper[i + 1]), "=f"(lower[i]), "=f"(lower[i + 1])
+__device__ inline void tcgen05_ld_16x256b(float (&upper)[16], float (&lower)[16], uint32_t tmem) {
   asm volatile(
-      "tcgen05.ld.sync.aligned.32x32b.x16.b32"
-      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, [%16];"
-      : "=f"(v[0]), "=f"(v[1]), "=f"(v[2]), "=f"(v[3]), "=f"(v[4]), "=f"(v[5]), "=f"(v[6]),
-        "=f"(v[7]), "=f"(v[8]), "=f"(v[9]), "=f"(v[10]), "=f"(v[11]), "=f"(v[12]), "=f"(v[13]),
-        "=f"(v[14]), "=f"(v[15])
+      "tcgen05.ld.sync.aligned.16x256b.x8.b32"
+      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19,"
+      " %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, [%32];"
+      : NVFP4_FOUR(0), NVFP4_FOUR(2), NVFP4_FOUR(4), NVFP4_FOUR(6), NVFP4_FOUR(8), NVFP4_FOUR(10),
+        NVFP4_FOUR(12), NVFP4_FOUR(14)
       : "r"(tmem)
       : "memory");
 }
+#undef NVFP4_FOUR
 
 __device__ inline void tcgen05_wait_ld() {
   asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory");
@@ -3250,10 +3232,14 @@ __device__ inline void mbarrier_arrive_relaxed_cluster(uint32_t barrier) {
                : "memory");
 }
 
+__device__ inline void fence_release_shared_cluster() {
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+}
+
 __device__ inline void mbarrier_wait_cluster(uint32_t barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred ended;\n"
-      "again: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 ended, [%0], %1;\n"
+      "again: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 ended, [%0], %1, 10000000;\n"
       "@!ended bra again; }\n"
       "fence.acquire.sync_restrict::shared::cluster.cluster;"
       :
@@ -3276,8 +3262,7 @@ SOURCES["sm100/tile.cuh"] = r"""
 
 namespace nvfp4::sm100 {
 
-inline constexpr int kCtaRows = ptx::kTmemLanes;
-inline constexpr int kTileRows = kPairCtas * kCtaRows;
+inline constexpr int kMmaRows = kPairCtas * ptx::kTmemLanes;
 
 // One MMA covers one block of scales, which takes a TMEM column for each 32 rows.
 inline constexpr int kRowsPerScaleColumn = 32;
@@ -3289,25 +3274,53 @@ inline constexpr int kFirstEpilogueWarp = 2;
 inline constexpr int kEpilogueWarps = 8;
 inline constexpr int kThreads = 32 * (kFirstEpilogueWarp + kEpilogueWarps);
 
-// A pair computes kTileRows x kColumns_ outputs.
-template <class Op_, int kColumns_>
+// Outputs leave in strips of 8 rows by one 128-byte line.
+inline constexpr int kStripColumns = 64;
+inline constexpr int kStripBytes = 8 * 128;
+
+// Each of a pair's two products is kRows_ x kColumns_. The gate product finishes kLead_ stages
+// before the up product, so that the SiLU can start, but those stages read A twice.
+template <class Op_, int kRows_, int kColumns_, int kLead_>
 struct TileConfig {
   using Op = Op_;
-  static constexpr int kColumns = kColumns_;
+  static constexpr int kRows = kRows_, kColumns = kColumns_, kLead = kLead_;
   static_assert(kColumns == 64 || kColumns == 128,
                 "a tile's scales must be a block or half of one");
+
+  // 192 rows leave the last 8 of every 32 lanes idle, and spread the work over more SMs.
+  static constexpr bool kGathers = kRows == 192;
+  static_assert(kGathers || kRows == kMmaRows);
+
+  // The row in lane 8 * group of a CTA. Each further quarter of the lanes is 32 rows further on.
+  //
+  // TMA cannot split a 16-byte line of scales, which serves rows 32 apart. So three gathering CTAs
+  // take 24 lines of a block each, and the one before them takes the 8 left over from all three.
+  __device__ static bool takes_leftovers(uint32_t tile_row, int rank) {
+    return kGathers && rank == 0 && tile_row % kScaleBlockRows == 0;
+  }
+  __device__ static uint32_t row_of(uint32_t tile_row, int rank, int group) {
+    if (!kGathers) return tile_row + rank * ptx::kTmemLanes + group * 8;
+    const uint32_t block = (tile_row + rank * 64) / kScaleBlockRows;
+    return block * kScaleBlockRows +
+           (takes_leftovers(tile_row, rank) ? 24 + group * 128 : group * 8);
+  }
+
+  // Without a gate, the second product is the next columns of c.
+  static constexpr int kUpOffset = Op::Epilogue::kGated ? 0 : kColumns;
+  static constexpr int kWidth = kColumns + kUpOffset;
 
   // Each CTA holds its own rows of A and half the rows of B1 and B2, but the scales of all of them.
   static constexpr int kCtaWeightRows = kColumns / kPairCtas;
 
   struct Stage {
-    alignas(1024) uint8_t a[kCtaRows * kStageRowBytes];
+    alignas(1024) uint8_t a[ptx::kTmemLanes * kStageRowBytes];
     alignas(1024) uint8_t b1[kCtaWeightRows * kStageRowBytes];
     alignas(1024) uint8_t b2[kCtaWeightRows * kStageRowBytes];
     uint8_t sfa[kStageScaleBytes], sfb1[kStageScaleBytes], sfb2[kStageScaleBytes];
   };
   static constexpr int kUpBytes = sizeof(Stage::b2) + sizeof(Stage::sfb2);
-  static constexpr int kGateBytes = sizeof(Stage) - kUpBytes;
+  static constexpr int kGateBytes =
+      kUpBytes + (sizeof(Stage::a) + sizeof(Stage::sfa)) * kRows / kMmaRows;
 
   // TMEM: | gate sums | up sums | stage 0: sfa, sfb1, sfb2 | stage 1 ... |. With scale columns of
   // its own for each stage, no copy can overwrite what an earlier MMA is still reading.
@@ -3317,13 +3330,15 @@ struct TileConfig {
   static constexpr int kOperandScaleColumns = kStepsPerStage * kScaleBlockColumns;
   static constexpr int kStageScaleColumns = 3 * kOperandScaleColumns;
 
-  static constexpr int kBarrierBytes = 1024;
-  static constexpr int kStages =
-      std::min<int>((kSharedCapacityBytes - kBarrierBytes) / sizeof(Stage),
-                    (ptx::kTmemColumns - kScalesColumn) / kStageScaleColumns);
+  static constexpr int kStrips = 2 * kColumns / kStripColumns;  // Of one warp.
+  static constexpr int kSpareBytes = kSharedCapacityBytes - kEpilogueWarps * kStrips * kStripBytes;
+  static constexpr int kStages = std::min<int>(
+      kSpareBytes / sizeof(Stage), (ptx::kTmemColumns - kScalesColumn) / kStageScaleColumns);
+  static_assert(kLead <= kStages, "the ring must hold the stages that await their up product");
 
   struct Shared {
     Stage stages[kStages];
+    alignas(1024) uint8_t staging[kEpilogueWarps][kStrips * kStripBytes];
     uint64_t gate_loaded[kStages], up_loaded[kStages], stage_free[kStages];
     uint64_t gate_done, up_done, sums_free;
     uint32_t tmem;
@@ -3333,11 +3348,11 @@ struct TileConfig {
   // Published B200 rates: one product's MMAs for a stage, and SiLU on a CTA's outputs at three
   // special-function operations for two outputs and 16 operations a cycle.
   static constexpr int kProductCycles = kColumns == 64 ? 174 : 256;
-  static constexpr int kSiluCycles = kCtaRows * kColumns * 3 / 2 / 16;
+  static constexpr int kSiluCycles = kRows / kPairCtas * kColumns * 3 / 2 / 16;
 
-  // The gate product finishes this many stages early: enough for the up product's remaining MMAs
-  // to cover the SiLU, if the ring can hold them.
-  static constexpr int kGateLeadStages = std::min(kStages, ceil_div(kSiluCycles, kProductCycles));
+  // The strips whose SiLU the up product's last MMAs cover, to the nearest.
+  static constexpr int kEarlyStrips =
+      std::min(kStrips, (kLead * kProductCycles * kStrips + kSiluCycles / 2) / kSiluCycles);
 };
 
 }  // namespace nvfp4::sm100
@@ -3361,36 +3376,31 @@ struct Place {
   uint32_t row, column, batch;
 };
 
-inline int64_t count_tiles(const Problem& p, int width) {
-  return int64_t{ceil_div(p.m, kTileRows)} * ceil_div(p.n, width) * p.l;
-}
-
 // Pair i takes tiles i, i + pairs, and so on. Tiles that run together sweep the smaller of A and
 // the weights, which can then stay in L2 while the larger is read once.
+template <class Tile>
 struct TileOrder {
   uint32_t tiles;
-  uint32_t width;
   bool rows_first;
   Divisor inner, outer;
 
-  static TileOrder of(const Problem& p, int width) {
-    const int64_t tiles = count_tiles(p, width);
-    const Divisor down(ceil_div(p.m, kTileRows)), across(ceil_div(p.n, width));
+  static int down(const Problem& p) { return ceil_div(p.m, Tile::kRows); }
+  static int across(const Problem& p) { return ceil_div(p.n, Tile::kWidth); }
+  static int64_t count(const Problem& p) { return int64_t{down(p)} * across(p) * p.l; }
+
+  static TileOrder of(const Problem& p) {
     const bool rows_first = p.m <= 2 * int64_t{p.n};
-    return {uint32_t(tiles), uint32_t(width), rows_first, rows_first ? down : across,
-            rows_first ? across : down};
+    return {uint32_t(count(p)), rows_first, Divisor(rows_first ? down(p) : across(p)),
+            Divisor(rows_first ? across(p) : down(p))};
   }
 
   __device__ Place locate(uint32_t index) const {
     const uint32_t sweep = inner.quotient(index), batch = outer.quotient(sweep);
     const uint32_t i = index - sweep * inner.value, j = sweep - batch * outer.value;
-    return {(rows_first ? i : j) * kTileRows, (rows_first ? j : i) * width, batch};
+    return {(rows_first ? i : j) * Tile::kRows, (rows_first ? j : i) * Tile::kWidth, batch};
   }
 
-  __device__ Place first() const { return locate(blockIdx.x / kPairCtas); }
-
-  // Calls visit(place, round) for each of this pair's tiles. The caller brings first(), which it
-  // can work out while it waits for something else.
+  // Calls visit(place, round) for each of this pair's tiles. `place` is its first.
   template <class Visit>
   __device__ void for_each(Place place, Visit visit) const {
     for (uint32_t round = 0, index = blockIdx.x / kPairCtas;; ++round) {
@@ -3407,17 +3417,20 @@ template <bool kGate_, bool kUp_>
 struct Products {
   static constexpr bool kGate = kGate_, kUp = kUp_;
 };
+using Both = Products<true, true>;
 
-// Calls visit(products, k, at) along one tile's K: both products together, except that the
-// last stages are walked twice, first for the gate and then for the up product. Loads follow this
-// order too. Loading is the bottleneck, so the gate can finish early only if its operands do.
+// Calls visit(products, k, at) along one tile's K from stage `first`: both products together,
+// except that the last kLead stages are walked twice, first for the gate and then for the up
+// product. Loads follow this order too. Loading is the bottleneck, so the gate can finish early
+// only if its operands do.
 template <class Tile, class Visit>
-__device__ void walk_k(int stages, RingCursor<Tile::kStages>& ring, Visit visit) {
-  const int split = max(stages - Tile::kGateLeadStages, 0);
+__device__ void walk_k(int first, int stages, RingCursor<Tile::kStages>& ring, Visit visit) {
+  const int split = max(stages - Tile::kLead, first);
 #pragma unroll 1
-  for (int k = 0; k < split; ++k, ring.advance()) {
-    visit(Products<true, true>{}, k, ring);
+  for (int k = first; k < split; ++k, ring.advance()) {
+    visit(Both{}, k, ring);
   }
+  if (Tile::kLead == 0) return;
   RingCursor<Tile::kStages> ahead = ring;
 #pragma unroll 1
   for (int k = split; k < stages; ++k, ahead.advance()) {
@@ -3449,13 +3462,12 @@ using ptx::shared_address;
 
 template <class Tile>
 struct Params {
-  CUtensorMap a, b1, b2, sfa, sfb1, sfb2;
-  TileOrder order;
+  CUtensorMap a[Tile::kGathers ? 2 : 1];  // The second is for leftover rows.
+  CUtensorMap b1, b2, sfa, sfb1, sfb2, c;
+  TileOrder<Tile> order;
   int stages;  // Along K. The last is padded with zeros.
   ptx::CachePolicy weight_policy;
-  uint16_t* c;
   int m, n;
-  bool rows_start_sectors;  // Every row of c starts at a multiple of 32 bytes.
   typename Tile::Op::Epilogue::Params epilogue;
 };
 
@@ -3477,20 +3489,6 @@ SOURCES["sm100/feed.cuh"] = r"""
 
 namespace nvfp4::sm100 {
 
-// The boxes that one CTA loads for a stage of a place.
-template <class Tile>
-struct Boxes {
-  ptx::Box a, b, sfa, sfb;
-
-  __device__ Boxes(Place place, int k, int rank) {
-    const uint32_t codes = k * kStageRowBytes, scales = k * kStageScaleElements;
-    a = {codes, place.row + rank * kCtaRows, place.batch};
-    b = {codes, place.column + rank * Tile::kCtaWeightRows, place.batch};
-    sfa = {scales, a.y / kScaleBlockRows, place.batch};
-    sfb = {scales, place.column / kScaleBlockRows, place.batch};
-  }
-};
-
 // Each CTA fetches the scales of one weight matrix for both.
 template <class Tile>
 __device__ const CUtensorMap& weight_scales(const Params<Tile>& p, int rank) {
@@ -3498,34 +3496,75 @@ __device__ const CUtensorMap& weight_scales(const Params<Tile>& p, int rank) {
 }
 
 template <class Tile>
-__device__ void prefetch_maps(const Params<Tile>& p, int rank) {
-  for (const CUtensorMap* map : {&p.b1, &p.b2, &p.a, &weight_scales(p, rank), &p.sfa}) {
+__device__ ptx::Box weight_scales_box(Place place, uint32_t k, int rank) {
+  const uint32_t row = place.column + rank * Tile::kUpOffset;
+  return {k * kStageScaleElements, row / kScaleBlockRows, place.batch};
+}
+
+// Calls visit(box, offset) for the scales of this CTA's rows of A. Gathered rows have a box for
+// each group of 8 lines, which holds all four steps.
+template <class Tile, class Visit>
+__device__ void for_each_sfa_box(Place place, uint32_t k, int rank, Visit visit) {
+#pragma unroll
+  for (int i = 0; i < (Tile::kGathers ? 3 : 1); ++i) {
+    const uint32_t row = Tile::row_of(place.row, rank, i);
+    const uint32_t block = row / kScaleBlockRows;
+    visit(Tile::kGathers ? ptx::Box{row % 32 * 2, k * kStepsPerStage, block}
+                         : ptx::Box{k * kStageScaleElements, block, place.batch},
+          i * kStageScaleBytes / 4);
+  }
+}
+
+// A stage's scales are requested last, so the first are sent for while the barriers are set up.
+template <class Tile>
+__device__ void prefetch(const Params<Tile>& p, Place first, int rank) {
+  for (const CUtensorMap* map : {&p.b1, &p.b2, &weight_scales(p, rank), &p.sfa, &p.c}) {
     ptx::prefetch_tensormap(*map);
   }
+  for (const CUtensorMap& map : p.a) ptx::prefetch_tensormap(map);
+  ptx::tma_prefetch_l2(weight_scales(p, rank), weight_scales_box<Tile>(first, 0, rank),
+                       p.weight_policy);
+  for_each_sfa_box<Tile>(first, 0, rank, [&](ptx::Box box, int) {
+    ptx::tma_prefetch_l2(p.sfa, box, kActivationPolicy);
+  });
 }
 
 // Requests this CTA's share of a stage. Weights go first because they come from further away: other
 // pairs bring A into L2.
 template <class Tile, class Products>
 __device__ void load_stage(const Params<Tile>& p, typename Tile::Shared& shared, int index,
-                           const Boxes<Tile>& box, int rank) {
+                           Place place, uint32_t k, int rank) {
   using ptx::tma_load_pair, ptx::tma_multicast_pair;
   constexpr bool kGate = Products::kGate, kUp = Products::kUp;
   const auto& stage = shared.stages[index];
   const uint32_t gate_loaded = shared_address(&shared.gate_loaded[index]);
   const uint32_t up_loaded = shared_address(&shared.up_loaded[index]);
   const uint32_t gate = ptx::mapa(gate_loaded, kLeader), up = ptx::mapa(up_loaded, kLeader);
+  const auto codes = [&](uint32_t row) { return ptx::Box{k * kStageRowBytes, row, place.batch}; };
+  const uint32_t b1_row = place.column + rank * Tile::kCtaWeightRows;
+  const uint32_t b2_row = b1_row + Tile::kUpOffset;
+  const ptx::Box sfb = weight_scales_box<Tile>(place, k, rank);
 
-  if (kGate) tma_load_pair(shared_address(stage.b1), p.b1, box.b, gate, p.weight_policy);
-  if (kUp) tma_load_pair(shared_address(stage.b2), p.b2, box.b, up, p.weight_policy);
-  if (kGate) tma_load_pair(shared_address(stage.a), p.a, box.a, gate, kActivationPolicy);
+  if (kGate) tma_load_pair(shared_address(stage.b1), p.b1, codes(b1_row), gate, p.weight_policy);
+  if (kUp) tma_load_pair(shared_address(stage.b2), p.b2, codes(b2_row), up, p.weight_policy);
+  const uint32_t a_row = Tile::row_of(place.row, rank, 0);
+#pragma unroll
+  for (int lane = 0; kGate && lane < (Tile::kGathers ? ptx::kTmemLanes : 1); lane += 32) {
+    const ptx::Box gathered{k * kStageRowBytes, a_row % 32 + lane, a_row / kScaleBlockRows};
+    tma_load_pair(shared_address(stage.a + lane * kStageRowBytes),
+                  p.a[Tile::takes_leftovers(place.row, rank)],
+                  Tile::kGathers ? gathered : codes(a_row), gate, kActivationPolicy);
+  }
   if (kGate && rank == kLeader) {
-    tma_multicast_pair(shared_address(stage.sfb1), p.sfb1, box.sfb, gate, p.weight_policy);
+    tma_multicast_pair(shared_address(stage.sfb1), p.sfb1, sfb, gate, p.weight_policy);
   }
   if (kUp && rank != kLeader) {
-    tma_multicast_pair(shared_address(stage.sfb2), p.sfb2, box.sfb, up, p.weight_policy);
+    tma_multicast_pair(shared_address(stage.sfb2), p.sfb2, sfb, up, p.weight_policy);
   }
-  if (kGate) tma_load_pair(shared_address(stage.sfa), p.sfa, box.sfa, gate, kActivationPolicy);
+  for_each_sfa_box<Tile>(place, k, rank, [&](ptx::Box box, int offset) {
+    if (kGate)
+      tma_load_pair(shared_address(stage.sfa + offset), p.sfa, box, gate, kActivationPolicy);
+  });
 
   // Bytes may land before they are announced: the phase stays open until this arrival.
   if (rank == kLeader) {
@@ -3534,26 +3573,35 @@ __device__ void load_stage(const Params<Tile>& p, typename Tile::Shared& shared,
   }
 }
 
-template <class Tile>
-__device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared, int rank) {
-  // All this is done while the barriers are being set up.
-  const Place first = p.order.first();
-  ptx::griddepcontrol_wait();
-  if (ptx::elect_sync()) {
-    const Boxes<Tile> box(first, 0, rank);
-    ptx::tma_prefetch_l2(weight_scales(p, rank), box.sfb, p.weight_policy);
-    ptx::tma_prefetch_l2(p.sfa, box.sfa, kActivationPolicy);
+// No load writes the codes and scales of idle lanes, so the epilogue warps zero them, once.
+template <class Shared>
+__device__ void clear_idle_lanes(Shared& shared) {
+  const uint32_t thread = threadIdx.x - 32 * kFirstEpilogueWarp;
+  for (auto& stage : shared.stages) {
+    reinterpret_cast<uint4*>(stage.a + (thread / 64 * 32 + 24) * kStageRowBytes)[thread % 64] = {};
+    reinterpret_cast<uint16_t*>(stage.sfa + kStageScaleBytes * 3 / 4)[thread] = 0;
   }
+  ptx::fence_proxy_async();
   __syncwarp();
+  ptx::fence_release_shared_cluster();
+}
+
+template <class Tile>
+__device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared, Place first,
+                           int rank) {
+  ptx::griddepcontrol_wait();
   ptx::cluster_wait();
 
+  // The first stage stands apart, so that it does not wait for the loops to be set up.
+  if (ptx::elect_sync()) load_stage<Tile, Both>(p, shared, 0, first, 0, rank);
   RingCursor<Tile::kStages> ring;
+  ring.advance();
+
   p.order.for_each(first, [&](Place place, uint32_t round) {
-    const int fresh_stages = round == 0 ? Tile::kStages : 0;
-    walk_k<Tile>(p.stages, ring, [&](auto products, int k, auto at) {
+    walk_k<Tile>(round == 0 ? 1 : 0, p.stages, ring, [&](auto products, int k, auto at) {
       using P = decltype(products);
-      if (P::kGate && k >= fresh_stages) wait(shared.stage_free[at.stage], at.phase ^ 1);
-      if (ptx::elect_sync()) load_stage<Tile, P>(p, shared, at.stage, {place, k, rank}, rank);
+      if (P::kGate) wait(shared.stage_free[at.stage], at.phase ^ 1);
+      if (ptx::elect_sync()) load_stage<Tile, P>(p, shared, at.stage, place, k, rank);
     });
   });
 
@@ -3578,11 +3626,11 @@ namespace nvfp4::ptx {
 class MatrixDescriptor {
  public:
   __device__ static MatrixDescriptor swizzled_rows(uint32_t address) {
-    return {address, /*row_bytes=*/128, /*swizzle=*/2};
+    return {address, /*group_bytes=*/1024, /*swizzle=*/2};
   }
 
-  __device__ static MatrixDescriptor plain_rows(uint32_t address) {
-    return {address, /*row_bytes=*/16, /*swizzle=*/0};
+  __device__ static MatrixDescriptor plain_rows(uint32_t address, uint32_t group_bytes = 128) {
+    return {address, group_bytes, /*swizzle=*/0};
   }
 
   __device__ uint64_t at(uint32_t bytes) const {
@@ -3594,9 +3642,9 @@ class MatrixDescriptor {
   static constexpr uint32_t kOffsetMask = (1 << 18) - 1;
   static constexpr uint32_t kVersion = 1;
 
-  __device__ MatrixDescriptor(uint32_t address, uint32_t row_bytes, uint32_t swizzle)
+  __device__ MatrixDescriptor(uint32_t address, uint32_t group_bytes, uint32_t swizzle)
       : start_((address & kOffsetMask) / kUnitBytes),
-        layout_(8 * row_bytes / kUnitBytes | kVersion << (46 - 32) | swizzle << (61 - 32)) {}
+        layout_(group_bytes / kUnitBytes | kVersion << (46 - 32) | swizzle << (61 - 32)) {}
 
   uint32_t start_;   // Bits 0-31. The leading-dimension offset is unused in both layouts.
   uint32_t layout_;  // Bits 32-63, beginning with the distance between groups of rows.
@@ -3625,62 +3673,64 @@ namespace nvfp4::sm100 {
 template <class Tile, class Products>
 __device__ void multiply_stage(typename Tile::Shared& shared, int index, uint32_t tmem,
                                int sfb_skip, bool accumulate) {
-  using ptx::CollectorA, ptx::MatrixDescriptor;
+  using ptx::Collector, ptx::MatrixDescriptor;
   constexpr bool kGate = Products::kGate, kUp = Products::kUp;
-  // Where both products run together, the second takes A from the collector, not shared memory.
-  constexpr CollectorA kGateA = kUp ? CollectorA::kFill : CollectorA::kDiscard;
-  constexpr CollectorA kUpA = kGate ? CollectorA::kLastUse : CollectorA::kDiscard;
-  constexpr uint32_t kShape = ptx::nvfp4_instruction_descriptor(kTileRows, Tile::kColumns);
+  constexpr uint32_t kShape = ptx::nvfp4_instruction_descriptor(kMmaRows, Tile::kColumns);
+  constexpr int kUpSkip = Tile::kUpOffset % kScaleBlockRows / kRowsPerScaleColumn;
+  // Gathered scales lie by groups of 8 lines and then by steps, not the other way round.
+  constexpr int kSfaGroup = Tile::kGathers ? 512 : 128, kSfaStep = Tile::kGathers ? 128 : 512;
 
-  const auto& first = shared.stages[0];
-  const auto a = MatrixDescriptor::swizzled_rows(shared_address(first.a));
-  const auto b1 = MatrixDescriptor::swizzled_rows(shared_address(first.b1));
-  const auto b2 = MatrixDescriptor::swizzled_rows(shared_address(first.b2));
-  const auto sfa = MatrixDescriptor::plain_rows(shared_address(first.sfa));
-  const auto sfb1 = MatrixDescriptor::plain_rows(shared_address(first.sfb1));
-  const auto sfb2 = MatrixDescriptor::plain_rows(shared_address(first.sfb2));
-  const uint32_t stage_bytes = index * sizeof first;
+  const auto& stage = shared.stages[index];
+  const auto a = MatrixDescriptor::swizzled_rows(shared_address(stage.a));
+  const auto b1 = MatrixDescriptor::swizzled_rows(shared_address(stage.b1));
+  const auto b2 = MatrixDescriptor::swizzled_rows(shared_address(stage.b2));
+  const auto sfa = MatrixDescriptor::plain_rows(shared_address(stage.sfa), kSfaGroup);
+  const auto sfb1 = MatrixDescriptor::plain_rows(shared_address(stage.sfb1));
+  const auto sfb2 = MatrixDescriptor::plain_rows(shared_address(stage.sfb2));
   const uint32_t stage_scales = tmem + Tile::kScalesColumn + index * Tile::kStageScaleColumns;
 
 #pragma unroll
   for (int i = 0; i < kStepsPerStage; ++i) {
-    const uint32_t codes = stage_bytes + i * (kStageRowBytes / kStepsPerStage);
-    const uint32_t scales = stage_bytes + i * kScaleBlockBytes;
+    const uint32_t codes = i * (kStageRowBytes / kStepsPerStage);
+    const uint32_t scales = i * kScaleBlockBytes;
     const uint32_t sfa_tmem = stage_scales + i * kScaleBlockColumns;
     const uint32_t sfb1_tmem = sfa_tmem + Tile::kOperandScaleColumns;
     const uint32_t sfb2_tmem = sfb1_tmem + Tile::kOperandScaleColumns;
     const bool add = accumulate || i > 0;
 
-    if (kGate) ptx::tcgen05_cp_32x128b(sfa_tmem, sfa.at(scales));
+    if (kGate) ptx::tcgen05_cp_32x128b(sfa_tmem, sfa.at(i * kSfaStep));
     if (kGate) ptx::tcgen05_cp_32x128b(sfb1_tmem, sfb1.at(scales));
     if (kUp) ptx::tcgen05_cp_32x128b(sfb2_tmem, sfb2.at(scales));
+    // Where both products run together, the second takes A from the collector.
     if (kGate) {
-      ptx::tcgen05_mma<kGateA>(tmem + Tile::kGateColumn, a.at(codes), b1.at(codes), kShape,
-                               sfa_tmem, sfb1_tmem + sfb_skip, add);
+      ptx::tcgen05_mma<kUp ? Collector::kFill : Collector::kNone>(
+          tmem + Tile::kGateColumn, a.at(codes), b1.at(codes), kShape, sfa_tmem,
+          sfb1_tmem + sfb_skip, add);
     }
     if (kUp) {
-      ptx::tcgen05_mma<kUpA>(tmem + Tile::kUpColumn, a.at(codes), b2.at(codes), kShape, sfa_tmem,
-                             sfb2_tmem + sfb_skip, add);
+      ptx::tcgen05_mma<kGate ? Collector::kLastUse : Collector::kNone>(
+          tmem + Tile::kUpColumn, a.at(codes), b2.at(codes), kShape, sfa_tmem,
+          sfb2_tmem + sfb_skip + kUpSkip, add);
     }
   }
 }
 
 template <class Tile>
-__device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& shared,
-                               uint32_t tmem) {
+__device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
+                               Place first) {
   const auto commit = [](uint64_t& barrier) { ptx::tcgen05_commit(shared_address(&barrier)); };
   RingCursor<Tile::kStages> ring;
-  p.order.for_each(p.order.first(), [&](Place place, uint32_t round) {
+  p.order.for_each(first, [&](Place place, uint32_t round) {
     const int sfb_skip = place.column % kScaleBlockRows / kRowsPerScaleColumn;
     wait(shared.sums_free, round % 2);
-    walk_k<Tile>(p.stages, ring, [&](auto products, int k, auto at) {
+    walk_k<Tile>(0, p.stages, ring, [&](auto products, int k, auto at) {
       using P = decltype(products);
       if (P::kGate) wait(shared.gate_loaded[at.stage], at.phase);
       if (P::kUp) wait(shared.up_loaded[at.stage], at.phase);
       ptx::tcgen05_fence_after_thread_sync();
       if (ptx::elect_sync()) {
         multiply_stage<Tile, P>(shared, at.stage, tmem, sfb_skip, /*accumulate=*/k > 0);
-        if (P::kGate != P::kUp && k == p.stages - 1) {
+        if ((P::kGate != P::kUp || Tile::kLead == 0) && k == p.stages - 1) {
           commit(P::kGate ? shared.gate_done : shared.up_done);
         }
         if (P::kUp) commit(shared.stage_free[at.stage]);
@@ -3694,86 +3744,133 @@ __device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& sha
 
 SOURCES["sm100/output.cuh"] = r"""
 // The epilogue warps: from sums in tensor memory to rows of c.
+//
+// A warp sends its 16 lanes through shared memory and TMA a strip at a time, so that one
+// strip's store runs beside the next one's arithmetic.
 #pragma once
 
 #include "sm100/params.cuh"
 
 namespace nvfp4::sm100 {
 
-// A thread handles a row's outputs in runs that fill one 32-byte sector of c.
-inline constexpr int kRun = 16;
+// A thread's part of a strip: columns 8i + 2c and 8i + 2c + 1 of its quad's row, where c is its
+// place in the quad.
+using Strip = float[16];
 
-// Stores as much of a run as lies inside c: `columns_left` is a multiple of 8, and may be negative.
-__device__ inline void store_run(uint16_t* run, const uint32_t (&pairs)[kRun / 2], int columns_left,
-                                 bool is_sector) {
-  if (is_sector) {
-    if (columns_left > 0) ptx::st_global_v8(run, pairs);
-  } else {
-    uint4* halves = reinterpret_cast<uint4*>(run);
-    if (columns_left > 0) halves[0] = {pairs[0], pairs[1], pairs[2], pairs[3]};
-    if (columns_left > kRun / 2) halves[1] = {pairs[4], pairs[5], pairs[6], pairs[7]};
-  }
+// Returns once this warp's stores have read their shared memory. To commit each would cost time.
+__device__ inline void wait_for_stores() {
+  ptx::bulk_commit_group();
+  ptx::bulk_wait_group_read();
+  __syncwarp();
 }
 
-// A warp can reach only one quarter of TMEM's lanes, so two warps share each 32 rows by columns.
+// One warp's part of a tile. Strips come in twos, one above the other.
 template <class Tile>
-__device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
-                             int rank, int warp) {
-  constexpr int kWarpColumns = Tile::kColumns / (kEpilogueWarps / 4), kRuns = kWarpColumns / kRun;
-  const int warp_row = warp % 4 * 32, warp_column = (warp - kFirstEpilogueWarp) / 4 * kWarpColumns;
-  const uint32_t sums = tmem + ptx::tmem_offset(warp_row, warp_column);
-  const auto wait_for_sums = [](uint64_t& done, uint32_t parity) {
+struct WarpOutput {
+  const Params<Tile>& p;
+  typename Tile::Shared& shared;
+  uint32_t sums, staging, parity;
+  Place place;
+  uint32_t rows[2];  // Where the upper and the lower strips start.
+
+  // A branch on this also stops ptxas from lifting a strip's SiLU above the store before it, or a
+  // wait above the SiLU before it.
+  __device__ bool has(int strip) const { return rows[strip % 2] < p.m; }
+
+  // The thread's row in a strip, or the last row of c where that lies beyond.
+  __device__ int row(int strip) const {
+    return min(rows[strip % 2] + threadIdx.x % 32 / 4, p.m - 1);
+  }
+
+  __device__ void wait_for(uint64_t& done) const {
     wait(done, parity);
     __syncwarp();
     ptx::tcgen05_fence_after_thread_sync();
+  }
+
+  __device__ void load(Strip (&strips)[Tile::kStrips], int tmem_column) const {
+#pragma unroll
+    for (int s = 0; s < Tile::kStrips; s += 2) {
+      ptx::tcgen05_ld_16x256b(strips[s], strips[s + 1], sums + tmem_column + s / 2 * kStripColumns);
+    }
+    ptx::tcgen05_wait_ld();
+  }
+
+  // `pair(i)` gives the thread's outputs i and i + 1, packed. TMA leaves out what lies beyond c.
+  template <class Pair>
+  __device__ void store(int strip, uint32_t first_column, Pair pair) const {
+    const uint32_t lane = threadIdx.x % 32, start = staging + strip * kStripBytes;
+#pragma unroll
+    for (int i = 0; i < 16; i += 8) {
+      const uint32_t swizzled = (i / 2 + lane / 8) ^ lane % 8;
+      ptx::stmatrix_x4(start + lane % 8 * 128 + swizzled * 16,
+                       {pair(i), pair(i + 2), pair(i + 4), pair(i + 6)});
+    }
+    ptx::fence_proxy_async();
+    __syncwarp();
+    if (ptx::elect_sync()) {
+      const uint32_t column = first_column + strip / 2 * kStripColumns;
+      ptx::tma_store(p.c, {column, rows[strip % 2], place.batch}, start);
+    }
+    __syncwarp();
+  }
+};
+
+// The gate of the first strips is taken while the up product finishes, and of the rest in turn.
+template <class Tile, class Epilogue>
+__device__ void finish_tile(const WarpOutput<Tile>& out, const Epilogue& epilogue) {
+  const typename Epilogue::Row rows[] = {epilogue.row(out.row(0)), epilogue.row(out.row(1))};
+  Strip gate[Tile::kStrips], up[Tile::kStrips];
+  const auto take_gate = [&](int s) {
+#pragma unroll
+    for (int i = 0; i < 16; i += 2) {
+      epilogue.early(gate[s][i], gate[s][i + 1], rows[s % 2], rows[s % 2]);
+    }
   };
+
+  out.wait_for(out.shared.gate_done);
+  out.load(gate, Tile::kGateColumn);
+  if (Tile::kLead > 0) {
+#pragma unroll
+    for (int s = 0; s < Tile::kEarlyStrips; ++s) {
+      if (out.has(s)) take_gate(s);
+    }
+    out.wait_for(out.shared.up_done);
+  }
+  out.load(up, Tile::kUpColumn);
+#pragma unroll
+  for (int s = 0; s < Tile::kStrips; ++s) {
+    if (!out.has(s)) continue;
+    if (s >= Tile::kEarlyStrips) take_gate(s);
+    const auto output = [&](int i) { return epilogue.combine(gate[s][i], up[s][i], rows[s % 2]); };
+    out.store(s, out.place.column, [&](int i) { return epilogue.pack(output(i), output(i + 1)); });
+  }
+}
+
+template <class Tile>
+__device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
+                             Place first, int rank, int warp) {
+  // A warp can reach only one quarter of TMEM's lanes.
+  const int index = warp - kFirstEpilogueWarp, quarter = warp % 4, group = index / 4 * 2;
+  const uint32_t sums = tmem + ptx::tmem_offset(quarter * 32 + group * 8, 0);
+  const uint32_t staging = shared_address(shared.staging[index]);
 
   ptx::griddepcontrol_wait();
   const typename Tile::Op::Epilogue epilogue(p.epilogue, 1.0f, 0);
-  p.order.for_each(p.order.first(), [&](Place place, uint32_t round) {
+  p.order.for_each(first, [&](Place place, uint32_t round) {
     // For the first tile, this tells the leader that this CTA's TMEM has been allocated.
     ptx::tcgen05_fence_before_thread_sync();
     __syncwarp();
     if (ptx::elect_sync()) {
       ptx::mbarrier_arrive_relaxed_cluster(ptx::mapa(shared_address(&shared.sums_free), kLeader));
     }
-
-    const int first_row = place.row + rank * kCtaRows + warp_row,
-              row = first_row + threadIdx.x % 32;
-    const int column = place.column + warp_column;
-    const int columns_left = row < p.m ? p.n - column : 0;
-    uint16_t* out = p.c + (int64_t{place.batch} * p.m + row) * p.n + column;
-    const auto own = epilogue.row(min(row, p.m - 1));
-
-    // Warps below the last row skip the SiLU. Without a branch here ptxas lifts the second wait,
-    // which can suspend the warp, into the middle of it.
-    float gate[kRuns][kRun] = {};
-    wait_for_sums(shared.gate_done, round % 2);
-    if (first_row < p.m) {
-#pragma unroll
-      for (int r = 0; r < kRuns; ++r) {
-        ptx::tcgen05_ld_32x32b(gate[r], sums + Tile::kGateColumn + r * kRun);
-        ptx::tcgen05_wait_ld();
-#pragma unroll
-        for (int i = 0; i < kRun; i += 2) epilogue.early(gate[r][i], gate[r][i + 1], own, own);
-      }
-    }
-
-    wait_for_sums(shared.up_done, round % 2);
-#pragma unroll
-    for (int r = 0; r < kRuns; ++r) {
-      float up[kRun];
-      uint32_t pairs[kRun / 2];
-      ptx::tcgen05_ld_32x32b(up, sums + Tile::kUpColumn + r * kRun);
-      ptx::tcgen05_wait_ld();
-#pragma unroll
-      for (int i = 0; i < kRun; i += 2) {
-        pairs[i / 2] = epilogue.pack(epilogue.combine(gate[r][i], up[i], own),
-                                     epilogue.combine(gate[r][i + 1], up[i + 1], own));
-      }
-      store_run(out + r * kRun, pairs, columns_left - r * kRun, p.rows_start_sectors);
-      __syncwarp();
-    }
+    const auto row = [&](int g) {
+      return Tile::kGathers && g == 3 ? p.m : Tile::row_of(place.row, rank, g) + quarter * 32;
+    };
+    wait_for_stores();
+    finish_tile(
+        WarpOutput<Tile>{p, shared, sums, staging, round % 2, place, {row(group), row(group + 1)}},
+        epilogue);
   });
 }
 
@@ -3781,12 +3878,12 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
 """
 
 SOURCES["sm100/kernel.cuh"] = r"""
-// The Blackwell kernel. A pair of CTAs computes 256 x kColumns tiles of c with block-scaled
+// The Blackwell kernel. A pair of CTAs computes kRows x kColumns tiles of c with block-scaled
 // tcgen05.mma, and keeps the sums of both products in tensor memory. CTA 0 is the leader.
 //
 //   warp 0     loader      fills this CTA's stages with TMA, 256 of K at a time
 //   warp 1     multiplier  owns TMEM; in the leader, issues the pair's scale copies and MMAs
-//   warps 2-9  epilogue    takes SiLU of the gate sums while the up product finishes, then stores
+//   warps 2-9  epilogue    turns the sums into outputs, and stores them with TMA
 //
 // The first two run their loops as whole warps and elect a lane only to issue. ptxas then keeps
 // addresses and descriptors in uniform registers, which it will not do in one lane's loop.
@@ -3798,6 +3895,8 @@ SOURCES["sm100/kernel.cuh"] = r"""
 //   gate_done       both    a commit                      epilogue    read the gate sums
 //   up_done         both    a commit                      epilogue    read the up sums
 //   sums_free       leader  both CTAs' epilogue warps     multiplier  write both CTAs' TMEM
+//
+// Where the gate has no lead, gate_done covers both products.
 //
 // A stage's scale columns are free when its shared memory is: the commit that frees the stage comes
 // before the loads that the multiplier waits for.
@@ -3849,26 +3948,29 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
     dual_gemm_kernel(const __grid_constant__ Params<Tile> p) {
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   auto& shared = *reinterpret_cast<typename Tile::Shared*>(shared_bytes);
-  const int warp = ptx::warp_index(), rank = ptx::cluster_ctarank();
+  const int warp = ptx::warp_index(), rank = blockIdx.x % kPairCtas;
 
   // Past the wait for this cluster barrier, the other CTA is running and its barriers are ready.
   if (warp == kMmaWarp && ptx::elect_sync()) init_barriers(shared, rank);
-  if (warp == kFirstEpilogueWarp && ptx::elect_sync()) prefetch_maps(p, rank);
   __syncwarp();
   ptx::cluster_arrive_relaxed();
 
+  const Place first = p.order.locate(blockIdx.x / kPairCtas);
   uint32_t tmem = 0;
   if (warp == kLoadWarp) {
-    run_loader<Tile>(p, shared, rank);
+    run_loader<Tile>(p, shared, first, rank);
   } else {
+    if (warp == kFirstEpilogueWarp && ptx::elect_sync()) prefetch(p, first, rank);
+    __syncwarp();
     ptx::cluster_wait();
     tmem = allocate_tmem(shared, warp);
     // No sooner: the next kernel could take the TMEM and then wait for this one.
     ptx::griddepcontrol_launch_dependents();
     if (warp != kMmaWarp) {
-      run_epilogue<Tile>(p, shared, tmem, rank, warp);
+      if (Tile::kGathers) clear_idle_lanes(shared);
+      run_epilogue<Tile>(p, shared, tmem, first, rank, warp);
     } else if (rank == kLeader) {
-      run_multiplier<Tile>(p, shared, tmem);
+      run_multiplier<Tile>(p, shared, tmem, first);
     }
   }
 
@@ -3879,6 +3981,7 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
   ptx::cluster_wait();
   ptx::tcgen05_fence_after_thread_sync();
   if (warp == kMmaWarp) ptx::tcgen05_dealloc(tmem, ptx::kTmemColumns);
+  wait_for_stores();
 }
 
 }  // namespace nvfp4::sm100
@@ -3898,50 +4001,69 @@ namespace nvfp4::sm100 {
 // One CTA fills an SM, so more pairs than this would only queue. These loop instead.
 inline int resident_pairs(int sms) { return std::max(sms / kPairCtas, 1); }
 
+// Gathering uses up the coordinate of the batch, and the one that would find the last row.
+inline CUtensorMap gathered_codes_map(const Problem& p, int box_blocks) {
+  const int64_t row_bytes = p.a.row_stride_bytes;
+  return encode_tensor_map(
+      p.a.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, {p.k / 2, kScaleBlockRows, p.m / kScaleBlockRows},
+      {row_bytes, row_bytes * kScaleBlockRows}, {kStageRowBytes, 24 / box_blocks, box_blocks},
+      CU_TENSOR_MAP_SWIZZLE_128B);
+}
+
+inline CUtensorMap gathered_scales_map(const Problem& p) {
+  const int steps = p.k / kScaleBlockK;
+  return encode_tensor_map(p.a.scales, CU_TENSOR_MAP_DATA_TYPE_INT64, 8,
+                           {kScaleBlockBytes / 8, steps, p.m / kScaleBlockRows},
+                           {kScaleBlockBytes, int64_t{steps} * kScaleBlockBytes},
+                           {16, kStepsPerStage}, CU_TENSOR_MAP_SWIZZLE_NONE);
+}
+
 template <class Tile>
 bool supports(const typename Tile::Op::Problem& p, const Gpu&) {
-  return count_tiles(p, Tile::kColumns) <= INT32_MAX;
+  return TileOrder<Tile>::count(p) <= INT32_MAX &&
+         (!Tile::kGathers || (p.l == 1 && p.m % kScaleBlockRows == 0));
 }
 
 template <class Tile>
 Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu) {
-  const TileOrder order = TileOrder::of(p, Tile::kColumns);
+  const auto order = TileOrder<Tile>::of(p);
   const uint32_t pairs = std::min<uint32_t>(order.tiles, resident_pairs(gpu.sms));
   // In a single wave, everything that needs a weight reads it at about the same time.
   const bool one_wave = pairs == order.tiles;
-  const Params<Tile> params{
-      codes_map(p, p.a, p.m, kCtaRows),
+  Params<Tile> params{
+      {Tile::kGathers ? gathered_codes_map(p, 1) : codes_map(p, p.a, p.m, ptx::kTmemLanes)},
       codes_map(p, p.b1, p.n, Tile::kCtaWeightRows),
       codes_map(p, p.b2, p.n, Tile::kCtaWeightRows),
-      scales_map(p, p.a, p.m, 1),
+      Tile::kGathers ? gathered_scales_map(p) : scales_map(p, p.a, p.m, 1),
       scales_map(p, p.b1, p.n, 1),
       scales_map(p, p.b2, p.n, 1),
+      output_map(p, kStripColumns, 8, CU_TENSOR_MAP_SWIZZLE_128B),
       order,
       ceil_div(p.k, kStageK),
       one_wave ? ptx::CachePolicy::kEvictFirst : ptx::CachePolicy::kEvictNormal,
-      static_cast<uint16_t*>(p.c),
       p.m,
       p.n,
-      p.n % kRun == 0 && reinterpret_cast<uintptr_t>(p.c) % (kRun * sizeof(uint16_t)) == 0,
       Tile::Op::Epilogue::params(p),
   };
+  if constexpr (Tile::kGathers) params.a[1] = gathered_codes_map(p, 3);
   return make_plan(dual_gemm_kernel<Tile>, params, kPairCtas * pairs, kPairCtas, kThreads,
                    sizeof(typename Tile::Shared));
 }
 
-// A stage takes as long as the slower of its loads and its MMAs, at published B200 rates.
+// A stage takes as long as the slower of its loads and its MMAs, at published B200 rates. Configs
+// that differ only in their lead tie, and the first that is listed wins.
 template <class Tile>
 double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
-  constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965;
-  const double stage =
-      std::max(sizeof(typename Tile::Stage) / kFillBytesPerCycle, 2.0 * Tile::kProductCycles);
-  const int64_t waves = (count_tiles(p, Tile::kColumns) - 1) / resident_pairs(gpu.sms) + 1;
-  return waves * (ceil_div(p.k, kStageK) * stage + Tile::kSiluCycles) / kCyclesPerUs;
+  constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965, kLaunchUs = 4.3;
+  const double stage = std::max((Tile::kGateBytes + Tile::kUpBytes) / kFillBytesPerCycle,
+                                2.0 * Tile::kProductCycles);
+  const int64_t waves = (TileOrder<Tile>::count(p) - 1) / resident_pairs(gpu.sms) + 1;
+  return kLaunchUs + waves * (ceil_div(p.k, kStageK) * stage + Tile::kSiluCycles) / kCyclesPerUs;
 }
 
-template <class Op, int kColumns>
+template <class Op, int kRows, int kColumns, int kLead>
 Config<typename Op::Problem> config(std::string_view name) {
-  using Tile = TileConfig<Op, kColumns>;
+  using Tile = TileConfig<Op, kRows, kColumns, kLead>;
   return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
 }
 
@@ -4007,8 +4129,11 @@ static const Configs<Problem> kConfigs = {
 #elif NVFP4_ARCH == 100
 using sm100::kTable;
 static const Configs<Problem> kConfigs = {
-    sm100::config<Contest, 64>("256x64"),
-    sm100::config<Contest, 128>("256x128"),
+    sm100::config<Contest, 256, 64, 0>("256x64"),
+    sm100::config<Contest, 256, 128, 3>("256x128"),
+    sm100::config<Contest, 192, 128, 3>("192x128"),
+    sm100::config<Contest, 256, 64, 4>("256x64+4"),
+    sm100::config<Contest, 256, 128, 5>("256x128+5"),
     portable::config<Contest, 8>("mma8"),
     portable::config<Contest, 16>("mma16"),
 };
