@@ -30,7 +30,7 @@ def test_the_launcher_registers_every_operator_and_finds_a_unit(target, pytestco
     """In a child, because the library may be for another GPU than this machine's."""
     monkeypatch.setenv("NVFP4_TARGET", target)
     with ThreadPoolExecutor() as pool:
-        unit = pool.submit(native.build_unit, "gemm", torch.bfloat16, target)
+        unit = pool.submit(native.build_unit, "experts", torch.bfloat16, target)
         launcher = native.build_launcher(target)
     script = f"""
 import ctypes, torch, nvfp4_dual_gemm
@@ -38,8 +38,8 @@ operators = torch.ops.nvfp4_dual_gemm
 torch.ops.load_library({str(launcher)!r})
 for name in "gated_gemm gated_gemm_out gemm gemm_out experts quantize quantize_tokens".split():
     assert getattr(operators, name).default.has_kernel_for_dispatch_key("CUDA")
-assert operators._unit("gemm", torch.bfloat16, "cuda:0") == {str(unit.result())!r}
-ctypes.CDLL({str(unit.result())!r}).nvfp4_plan
+assert operators._unit("experts", torch.bfloat16, "cuda:0") == {str(unit.result())!r}
+ctypes.CDLL({str(unit.result())!r}).nvfp4_plan_experts
 """
     subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, check=True)
     assert_no_spills(launcher)
