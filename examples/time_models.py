@@ -8,8 +8,10 @@ memory. Then they take turns on the GPU. One model needs up to 75 GB in all.
 
 import argparse
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
+from functools import partial
 from itertools import product
 from multiprocessing import get_context
 from typing import Any
@@ -56,35 +58,57 @@ def build(name: str, weights: str) -> Any:
     return model.eval()
 
 
-def decoding_step(model: Any, batch: int) -> tuple[Callable[[], None], Any]:
-    """Replays a checked CUDA graph that picks the next tokens, and what keeps its tensors alive."""
+@contextmanager
+def compiled_layers(model: Any, cache: Any) -> Iterator[None]:
+    """Compiles one decoder layer for all, which takes seconds where the whole model takes a minute.
+
+    Layers differ only by their place in the cache, so each gets a cache in which it is the first.
+    """
+    layers = model.model.layers
+    forward = torch.compile(type(layers[0]).forward, fullgraph=True, dynamic=False)
+
+    def call(layer: Any, own_cache: Any, *args: Any, **kwargs: Any) -> Any:
+        kwargs = {key: own_cache if value is cache else value for key, value in kwargs.items()}
+        return forward(layer, *args, **kwargs)
+
+    for layer, part in zip(layers, cache.layers, strict=True):
+        layer.forward = partial(call, layer, transformers.Cache(layers=[part]))
+        layer.self_attn.layer_idx = 0
+    yield
+    for number, layer in enumerate(layers):
+        del layer.forward
+        layer.self_attn.layer_idx = number
+
+
+def decoding_step(model: Any, batch: int) -> tuple[torch.cuda.CUDAGraph, Any]:
+    """A checked CUDA graph that picks each sequence's next token, and the state that it uses."""
     text = torch.randint(model.config.vocab_size, (batch, FIRST_TOKENS + 2), device=DEVICE)
     expected = model(text, use_cache=False, logits_to_keep=1).logits.float()
     cache = transformers.StaticCache(config=model.config, max_cache_len=CACHE_TOKENS)
     model(text[:, :-2], None, None, cache, logits_to_keep=1)
-    if batch == 1 and hasattr(model.config, "num_experts"):
-        model.set_experts_implementation("batched_mm")  # For few tokens. Only bf16 heeds it.
     tokens = text[:, -2:-1].clone()
 
-    @torch.compile(fullgraph=True, dynamic=False)
     def step() -> torch.Tensor:
         logits = model(tokens, None, None, cache).logits
         tokens.copy_(logits.argmax(-1))
         return logits
 
-    step()
-    tokens.copy_(text[:, -1:])
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        logits = step()
+    graph, has_experts = torch.cuda.CUDAGraph(), hasattr(model.config, "num_experts")
+    if has_experts and batch == 1:
+        model.set_experts_implementation("batched_mm")  # bf16's kernels for few tokens.
+    with compiled_layers(model, cache):
+        step()
+        tokens.copy_(text[:, -1:])
+        with torch.cuda.graph(graph):
+            logits = step()
+    if has_experts:
+        model.set_experts_implementation("grouped_mm")
+
     graph.replay()
     # Rounding gives a few hundredths, and unrelated logits give 1.4.
     if not (error := (logits - expected).norm() / expected.norm()) < 0.25:
         raise RuntimeError(f"the graph's logits differ from the eager model's by {error:.2f}")
-    if hasattr(model.config, "num_experts"):
-        model.set_experts_implementation("grouped_mm")
-
-    return graph.replay, step
+    return graph, (cache, tokens)
 
 
 def milliseconds(call: Callable[[], Any], repeats: int) -> float:
@@ -104,13 +128,13 @@ def milliseconds(call: Callable[[], Any], repeats: int) -> float:
 def measure(name: str, batch: int, weights: str, all_ready: Any, turn: Any) -> float:
     try:
         model = build(name, weights)
-        step, _alive = decoding_step(model, batch)
+        graph, _state = decoding_step(model, batch)
         torch.cuda.synchronize()
     finally:
         all_ready.wait()
     with turn:
         torch.cuda.reset_peak_memory_stats()
-        step_ms = milliseconds(step, STEPS)
+        step_ms = milliseconds(graph.replay, STEPS)
         line = f"{name}, batch {batch}, {weights}: {1000 * batch / step_ms:.0f} tokens/s"
         if batch == 1:
             prompt = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS), device=DEVICE)
