@@ -19,14 +19,15 @@ SIZES = {
     "bos_token_id": 1,
     "eos_token_id": None,
 }
-EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+# Each token ranks and weighs all the experts. With fewer, a rounding can change the last choice.
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 64}
 KINDS = {
     "llama": {"attention_bias": True},
     "qwen3": {"tie_word_embeddings": True},
     "qwen3_moe": EXPERTS,
     "gemma": {},  # tanh GELU, and tied embeddings.
     "phi3": {},  # Gate and up in one tensor.
-    "mixtral": {"num_local_experts": 4},  # Its checkpoints have other names than its modules.
+    "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 4},  # Renamed while it loads.
 }
 TOKENS = torch.randint(2, 256, (2, 12), generator=torch.Generator().manual_seed(0))
 

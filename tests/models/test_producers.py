@@ -144,7 +144,7 @@ def test_a_layer_whose_weight_the_model_reads_is_expanded(folder, caplog):
 
 
 def test_experts_without_a_gate_stay_packed(folder):
-    sizes = {"n_routed_experts": 4, "moe_intermediate_size": 64, "num_experts_per_tok": 2}
+    sizes = {"n_routed_experts": 4, "moe_intermediate_size": 64, "num_experts_per_tok": 4}
     sizes |= {"moe_shared_expert_intermediate_size": 64}
     original = build("nemotron_h", layers_block_type=["attention", "moe"], **sizes)
     export_compressed(original, folder, {"NVFP4": ["Linear"]})
