@@ -49,10 +49,9 @@ def layer(codes: Tensor, scales: Tensor, factor: float, dtype: torch.dtype) -> H
 
 
 def tuning(product: Product) -> dict[str, Any]:
-    """Humming's own choice of kernel. Left alone, it would compile one for every range of rows."""
+    """Humming's own choice of kernel. Left alone, it would choose and compile for all heights."""
     kind = "indexed" if product.experts else "dense"
-    ranges = get_heuristics_config(_layer_config(*product[1:5]), gemm_type=kind)
-    config = next(config for low, high, config in ranges if low < product.rows <= high)
+    config = get_heuristics_config(_layer_config(*product[1:5]), product.rows, gemm_type=kind)
     if product.dependent_launch is None:
         return config
     return config | {"use_pdl": product.dependent_launch}

@@ -17,6 +17,7 @@ from nvfp4_dual_gemm._paths import reference
 # L2 it lasts long enough for the host to queue all the calls, so that only the GPU is timed.
 _FLUSH_BUFFER_BYTES = 2**29
 _FLUSH_PASSES = 125
+_FLUSH_PASSES_BEFORE_A_GRAPH = 25  # The host has only one launch to queue.
 _INPUT_BUDGET_BYTES = 2**34
 _FLOPS_IN_A_BRIEF_ROUND = 6e12  # About 10 ms on an H200.
 
@@ -105,6 +106,7 @@ def time_calls(
 ) -> dict[str, Timing]:
     """Times each contender's calls. They take turns, so that drifting clocks touch all alike."""
     flush = torch.empty(_FLUSH_BUFFER_BYTES // 4, dtype=torch.int32, device="cuda")
+    passes = _FLUSH_PASSES_BEFORE_A_GRAPH if in_graphs else _FLUSH_PASSES
     queues = {}
     for name, calls in contenders.items():
         queue = list(itertools.islice(itertools.cycle(calls), method.calls))
@@ -113,7 +115,7 @@ def time_calls(
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
     for _ in range(1 + method.rounds):
         for name in names:
-            gpu_us, host_us = _time_round(queues[name], flush)
+            gpu_us, host_us = _time_round(queues[name], flush, passes)
             samples[name].append((gpu_us / method.calls, host_us / method.calls))
         names.append(names.pop(0))
 
@@ -132,10 +134,10 @@ def _captured(queue: Sequence[Call]) -> Call:
     return graph.replay
 
 
-def _time_round(queue: Sequence[Call], flush: torch.Tensor) -> tuple[float, float]:
+def _time_round(queue: Sequence[Call], flush: torch.Tensor, passes: int) -> tuple[float, float]:
     """Microseconds for the whole queue, on the GPU and on the host."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    for _ in range(_FLUSH_PASSES):
+    for _ in range(passes):
         flush.fill_(1)
     start.record()
     host_start = time.perf_counter()
