@@ -1071,84 +1071,88 @@ SOURCES["portable/tile.cuh"] = r"""
 
 namespace nvfp4::portable {
 
-inline constexpr int kStepK = 128;  // 16 bytes for each of the 4 lanes that share a row.
-inline constexpr int kUnits = 4;    // The most in a piece.
+using u32 = uint32_t;
 
-// A unit is an MMA's 16 rows of weights: an octet from b1 and one from b2, or two from b1 if there
-// is no gate. An octet is the 8 rows whose scales share a sector of 32 bytes.
-__device__ inline uint32_t octet_row(uint32_t octet, int i) {
-  return 2 * octet + octet / 16 * 96 + (i % 4 * 32 + i / 4);
-}
+constexpr int kStepK = 256;  // A whole line of each row, as L2 is short of requests.
+constexpr int kUnits = 4;    // The most in a piece.
 
-// Rows of a, by units. The weights' batch is batch + expert, of which one is zero.
+// Rows of a, by units of the weights of batch + expert.
 struct Piece {
-  int batch, expert, first_row, rows;
-  int first_unit, units;
+  u32 batch, expert, first_row, rows, first_unit, units;
 };
 
-struct Split {
-  int teams, pieces;     // The teams of a CTA, and the pieces of the call.
-  Divisor parts;         // The warps of a team.
-  Divisor down, across;  // The pieces of a batch, along M and along N.
-  int units, wider;      // The first `wider` pieces across have one unit more.
-};
+// Cuts strips of rows into pieces, for as few rounds of all the teams as can be, and those full.
+struct Cut {
+  u32 across, units, wider;  // The first `wider` pieces have one unit more.
 
-// Which rows a piece takes. The library has another such type, for experts.
-struct Dense {
-  explicit Dense(const Problem&) {}
-  static int down(const Problem& p, int height) { return ceil_div(p.m, height); }
-  static int groups(const Problem& p, int /*height*/) { return p.l; }
-  __device__ int pieces(const Split& split) const { return split.pieces; }
-  __device__ Piece rows(int group, int first_row, int m) const {
-    return {group, 0, first_row, m - first_row};
+  template <class Int>
+  __host__ __device__ Cut(Int strips, u32 all, u32 teams) {
+    const Int rounds = (strips * ceil_div(all, kUnits) - 1) / teams + 1;
+    across = min(rounds * teams / strips, Int{all});
+    units = all / across, wider = all % across;
   }
-  __device__ int source(int row) const { return row; }
+
+  __device__ Piece piece(u32 batch, u32 expert, u32 row, u32 rows, u32 x) const {
+    return {batch, expert, row, rows, x * units + min(x, wider), units + (x < wider)};
+  }
 };
 
-// Loads and decodes 8 rows of a.
-template <class Activations>
-struct Tokens;
+// The order of the pieces. The library has others.
+struct Dense : Cut {
+  Divisor down, right;
+  u32 pieces, height, m;
 
-template <class Op_, class Rows_, int kRows_, int kWarps_ = kRows_ < 32 ? 16 : 8, int kStages_ = 1>
-struct Tile {
-  using Op = Op_;
-  using Rows = Rows_;
-  using Feed = Tokens<typename Op::Activations>;
-  static constexpr int kRows = kRows_, kGroups = kRows / 8, kWarps = kWarps_;
-  static constexpr int kStages = kStages_;
-  static constexpr int kGroupsAddedAtOnce = kGroups > 1 ? 2 : 1;
+  static int64_t strips(const Problem& p, int64_t height) { return ((p.m - 1) / height + 1) * p.l; }
+
+  Dense(const Problem& p, int height, u32 units, u32 teams)
+      : Cut(strips(p, height), units, teams),
+        down(ceil_div(p.m, height)),
+        right(across),
+        pieces(strips(p, height) * across),
+        height(height),
+        m(p.m) {}
+
+  __device__ const Dense& open() const { return *this; }
+  __device__ u32 source(u32 row) const { return row; }
+  __device__ Piece at(u32 index) const {
+    const u32 x = down.quotient(index), batch = right.quotient(x);
+    const u32 row = (index - x * down.value) * height;
+    return piece(batch, 0, row, m - row, x - batch * across);
+  }
+};
+
+// Loads and decodes a group of 8 rows of a.
+template <class Activations>
+struct TokenFeed;
+
+template <class Op, class Order_, int kRows>
+struct Tile : Op {
+  using Order = Order_;
+  using Tokens = TokenFeed<typename Op::Activations>;
+  static constexpr int kGroups = kRows / 8,
+                       kWarps = kRows > (Op::Activations::kPacked ? 16 : 8) ? 8 : 12;
+  static constexpr int kAddedAtOnce = kGroups == 2 ? 2 : 1;
 
   struct Params {
     Problem p;
-    Split split;
-    Rows rows;
+    u32 strides[2], teams;
+    Divisor parts;  // The warps of a team.
+    Order order;
     typename Op::Epilogue::Params epilogue;
   };
 
-  struct Stage {
-    uint4 codes[kUnits][2][32];
-    uint4 scales[32];  // A sector for each unit, octet and 64 of K.
-    typename Feed::Stage tokens[kGroups];
-  };
-
   // One for each warp.
-  struct Shared {
-    Stage stages[kStages];
-    float4 sums[kGroupsAddedAtOnce][kUnits][34];  // The last two keep the banks apart.
+  struct alignas(128) Shared {
+    uint4 codes[kUnits][2][64], scales[2][32];
+    typename Tokens::Stage tokens[kGroups];
+    float4 sums[kAddedAtOnce][kUnits][33];
   };
 
-  __device__ static uint32_t octet(int unit, int side) {
-    return Op::Epilogue::kGated ? unit : 2 * unit + side;
-  }
-
-  __device__ static Piece piece(const Params& params, int index) {
-    const Split& split = params.split;
-    const int strip = split.down.quotient(index), group = split.across.quotient(strip);
-    const int column = strip - group * split.across.value;
-    Piece piece = params.rows.rows(group, (index - strip * split.down.value) * kRows, params.p.m);
-    piece.first_unit = column * split.units + min(column, split.wider);
-    piece.units = split.units + (column < split.wider);
-    return piece;
+  // An octet is the 8 rows whose scales share a sector: two neighbours, every 32 rows. A unit is an
+  // MMA's 16 rows: an octet of b1 and one of b2, or two of b1 if there is no gate.
+  __device__ static u32 row(u32 unit, int side, u32 i) {
+    const u32 octet = Op::Epilogue::kGated ? unit : 2 * unit + side;
+    return 2 * octet + octet / 16 * 96 + i % 4 * 32 + i / 4;
   }
 };
 
@@ -1220,54 +1224,33 @@ SOURCES["ptx/mma.cuh"] = r"""
 
 #include <cuda_fp16.h>
 
-#include <type_traits>
-
 #include "ptx/memory.cuh"
 
 namespace nvfp4::ptx {
 
-#define NVFP4_MMA(type)                                                  \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type             \
-      ".f32"                                                             \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)                       \
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
+#define NVFP4_MMA(types)                                           \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." types               \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)                 \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
 
 template <class Element>
-__device__ void mma_m16n8k16(float4& d, uint4 a, uint2 b) {
-  if constexpr (std::is_same_v<Element, __half>) {
-    NVFP4_MMA("f16");
+__device__ void mma_m16n8k16(float4& d, uint4 a, uint32_t b0, uint32_t b1) {
+  if (std::is_same_v<Element, __half>) NVFP4_MMA("f16.f16");
+  if (!std::is_same_v<Element, __half>) NVFP4_MMA("bf16.bf16");
+}
+
+template <class T>
+__device__ void cp_async(T& to, const char* from, bool real) {
+  const uint32_t at = shared_address(&to), bytes = real ? sizeof to : 0;
+  if (sizeof to == 16) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(at), "l"(from),
+                 "r"(bytes)
+                 : "memory");
   } else {
-    NVFP4_MMA("bf16");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(at), "l"(from), "r"(bytes)
+                 : "memory");
   }
-}
-
-__device__ inline const char* mad_wide(uint32_t row, uint32_t stride, const char* base) {
-  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(base) : "r"(row), "r"(stride));
-  return base;
-}
-
-__device__ inline void cp_async_if(bool wanted, uint4& to, const char* from) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; "
-      "}"
-      :
-      : "r"(shared_address(&to)), "l"(from), "r"(+wanted)
-      : "memory");
-}
-
-__device__ inline void cp_async(uint4& to, const char* from, bool real) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-               :
-               : "r"(shared_address(&to)), "l"(from), "r"(real ? 16 : 0)
-               : "memory");
-}
-
-__device__ inline void cp_async(uint32_t& to, const char* from, bool real) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-               :
-               : "r"(shared_address(&to)), "l"(from), "r"(real ? 4 : 0)
-               : "memory");
 }
 
 __device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -1281,7 +1264,7 @@ __device__ void cp_async_wait() {
 """
 
 SOURCES["portable/feed.cuh"] = r"""
-// A warp's loads. Lane i fetches, and later decodes, quarter i % 4 of a step of row i / 4.
+// A warp's loads. A copy brings 128 bytes of each of 4 rows, or zeros from outside the operands.
 #pragma once
 
 #include "core/decode.cuh"
@@ -1290,106 +1273,99 @@ SOURCES["portable/feed.cuh"] = r"""
 
 namespace nvfp4::portable {
 
-__device__ inline int lane() { return threadIdx.x % 32; }
+__device__ inline u32 lane() { return threadIdx.x % 32; }
 
-__device__ inline const char* row_of(const Operand& x, int batch, uint32_t row) {
-  return static_cast<const char*>(x.data) + batch * x.batch_stride_bytes + row * x.row_stride_bytes;
+// Places in 8 rows of 8 vectors. Odd rows have their halves swapped, to keep the banks apart.
+__device__ inline u32 copied(int i) { return 32 * i + (lane() ^ lane() / 2 & 4); }
+__device__ inline u32 own(int half) { return lane() / 4 * 8 + (lane() % 8 ^ 4 * half); }
+
+__device__ inline auto row_of(const Operand& x, u32 batch, u32 row) {
+  return (const char*)x.data + batch * x.batch_stride_bytes + row * x.row_stride_bytes +
+         lane() % 8 * 16;
 }
 
-__device__ inline const char* scales_of(const Operand& x, int batch, uint32_t row, uint32_t k) {
-  return static_cast<const char*>(x.scales) + batch * x.scales_batch_stride_bytes +
-         uint64_t{row / kScaleBlockRows} * (k / kScaleBlockK) * kScaleBlockBytes +
-         scale_word_offset(row % kScaleBlockRows);
+__device__ inline auto scales_of(const Operand& x, u32 batch, u32 row, u32 k) {
+  return (const char*)x.scales + batch * x.scales_batch_stride_bytes + uint64_t{row / 128 * 8} * k +
+         scale_word_offset(row % 128);
 }
-
-// K may end half way through a step. Lanes past its end repeat the last codes, with scales of zero.
-struct Step {
-  uint32_t k, byte;
-  bool real;
-};
 
 template <>
-struct Tokens<Nvfp4> {
+struct TokenFeed<Nvfp4> {
   struct Stage {
-    uint4 codes[32];
-    uint32_t scales[32];
+    uint4 codes[64];
+    ushort2 scales[32];
   };
   const char *codes, *scales;
 
-  __device__ void aim(const Problem& p, int batch, int row) {
-    codes = row_of(p.a, batch, row);
-    scales = scales_of(p.a, batch, row, p.k) + lane() / 2 % 2 * kScaleBlockBytes;
+  __device__ void aim(const Problem& p, const Dense&, const Piece& piece, u32 row) {
+    row += piece.first_row;
+    codes = row_of(p.a, piece.batch, row + lane() / 8);
+    scales = scales_of(p.a, piece.batch, row + lane() / 4, p.k) + lane() % 4 * 512;
   }
 
-  __device__ void load(Stage& to, Step step, bool real) const {
-    ptx::cp_async(to.codes[lane()], codes + step.byte, real);
-    ptx::cp_async(to.scales[lane()], scales + step.k * uint64_t{8}, real && step.real);
+  __device__ void load(Stage& to, const Problem& p, u32 k, int rows) const {
+    const int i = lane();
+    for (int row : {0, 4}) {
+      ptx::cp_async(to.codes[copied(row / 4)], codes + k / 2 + row * p.a.row_stride_bytes,
+                    row + i / 8 < rows && k + i % 8 * 32 < p.k);
+    }
+    ptx::cp_async(to.scales[i], scales + k * 8ull, i / 4 < rows && k + i % 4 * 64 < p.k);
   }
 
-  __device__ static void read(const Stage& from, uint4 (&x)[4]) {
-    const uint4 codes = from.codes[lane()];
-    const auto scales = ToFloat16::scales(from.scales[lane()] >> lane() % 2 * 16);
+  __device__ static void read(const Stage& from, int half, uint4* x) {
+    const uint4 codes = from.codes[own(half)];
+    const auto scales = ToFloat16::scales((&from.scales->x)[lane() + (lane() & 28) + 4 * half]);
     for (int i = 0; i < 4; ++i) x[i] = ToFloat16::word((&codes.x)[i], scales, i / 2);
   }
 };
 
-// Runs a ring's length ahead of the multiplication, from one piece into the next.
-template <class Tile>
+// Runs a step ahead of the multiplication, from one piece into the next.
+template <class Tile, class Order>
 struct Feed {
   const typename Tile::Params& params;
-  int index, pieces, part;
-  uint32_t k;
-  int rows, units;
+  const Problem& p;
+  const Order& order;
+  typename Tile::Shared& stage;
+  u32 index, first_k, k, rows, units, weight_rows[kUnits];
   const char *codes[2], *scales;
-  uint32_t weight_rows[kUnits][2];
-  typename Tile::Feed tokens[Tile::kGroups];
+  typename Tile::Tokens tokens[Tile::kGroups];
 
-  // Rows past N repeat the last. Their sums are never stored.
   __device__ void aim() {
-    const Problem& p = params.p;
-    k = part * kStepK, units = 0;
-    if (index >= pieces) return;
-    const Piece piece = Tile::piece(params, index);
-    const int batch = piece.batch + piece.expert, side = lane() / 4 % 2;
-    const auto row = [&](int u, int side, int i) {
-      return octet_row(Tile::octet(piece.first_unit + u, side), i);
-    };
-    rows = piece.rows, units = piece.units;
-    for (int i = 0; i < 2 * kUnits; ++i) {
-      weight_rows[i / 2][i % 2] = min(row(i / 2, i % 2, lane() / 4), p.n - 1);
+    k = p.k;
+    if (index >= order.pieces) return;
+    const Piece piece = order.at(index);
+    const u32 batch = piece.batch + piece.expert, side = lane() / 4 % 2;
+    k = first_k, rows = piece.rows, units = piece.units;
+    for (int u = 0; u < kUnits; ++u) {
+      weight_rows[u] = u < units ? Tile::row(piece.first_unit + u, 0, lane() / 8) : p.n;
     }
-    codes[0] = row_of(p.b1, batch, 0), codes[1] = row_of(p.b2, batch, 0);
-    scales = scales_of(side ? p.b2 : p.b1, batch, row(lane() / 8, side, lane() % 2 * 4), p.k) +
-             lane() / 2 % 2 * kScaleBlockBytes;
-    for (int g = 0; g < Tile::kGroups; ++g) {
-      const int row = piece.first_row + min(8 * g + lane() / 4, rows - 1);
-      tokens[g].aim(p, piece.batch, params.rows.source(row));
+    for (int i : {0, 1}) codes[i] = row_of(i ? p.b2 : p.b1, batch, Tile::row(0, i, 0)) + k / 2;
+    const u32 row = Tile::row(piece.first_unit + lane() / 8, side, lane() % 2 * 4);
+    scales = scales_of(side ? p.b2 : p.b1, batch, row, p.k) + (lane() & 2) * 256;
+    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].aim(p, order, piece, 8 * g);
+  }
+
+  __device__ void load_scales_and_tokens() const {
+    for (int half : {0, 1}) {
+      ptx::cp_async(stage.scales[half][lane()], scales + k * 8ull + half * 1024,
+                    lane() / 8 < units && k + half * 128 + (lane() & 2) * 32 < p.k);
+    }
+    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].load(stage.tokens[g], p, k, rows - 8 * g);
+  }
+
+  __device__ void load_unit(int u) const {
+    for (int i = 0; i < 4; ++i) {
+      const uint64_t row = weight_rows[u] + i % 2;
+      ptx::cp_async(stage.codes[u][i / 2][copied(i % 2)],
+                    codes[i / 2] + row * params.strides[i / 2],
+                    weight_rows[u] < p.n && k + lane() % 8 * 32 < p.k);
     }
   }
 
-  __device__ Step step() const {
-    const uint32_t byte = k / 2 + lane() % 4 * 16, last = params.p.k / 2u - 16;
-    return {k, min(byte, last), byte <= last};
-  }
-
-  // Each unit is a group of copies. The first brings the scales and the tokens too.
-  __device__ void load(typename Tile::Stage& to, int u, Step step) {
-    for (int side = 0; side < 2; ++side) {
-      const uint32_t stride = (side ? params.p.b2 : params.p.b1).row_stride_bytes;
-      const char* from = ptx::mad_wide(weight_rows[u][side], stride, codes[side] + step.byte);
-      ptx::cp_async_if(u < units, to.codes[u][side][lane()], from);
-    }
-    if (u == 0 && units) {
-      ptx::cp_async(to.scales[lane()], scales + k * uint64_t{8}, step.real && lane() / 8 < units);
-      for (int g = 0; g < Tile::kGroups; ++g) {
-        tokens[g].load(to.tokens[g], step, 8 * g + lane() / 4 < rows);
-      }
-    }
-    ptx::cp_async_commit();
-    if (u == kUnits - 1 && (k += params.split.parts.value * kStepK) >= params.p.k && units) {
-      index += gridDim.x * params.split.teams;
-      aim();
-    }
+  __device__ void advance() {
+    const u32 step = params.parts.value * kStepK;
+    codes[0] += step / 2, codes[1] += step / 2;
+    if ((k += step) >= p.k) index += params.teams, aim();
   }
 };
 
@@ -1397,11 +1373,10 @@ struct Feed {
 """
 
 SOURCES["portable/kernel.cuh"] = r"""
-// The kernel for few tokens, and for GPUs that have no other. Weights are mma.sync's rows, and
-// tokens its 8 columns.
+// The kernel for few tokens, and for GPUs that have no other. See docs/portable.md.
 //
 // A team of warps takes one piece of c after another. Its warps take turns along K, each through a
-// ring of its own, and meet only to add up their sums, always in the same order.
+// stage of its own, and meet only to add up their sums, always in the same order.
 #pragma once
 
 #include "epilogue/silu.cuh"
@@ -1410,128 +1385,124 @@ SOURCES["portable/kernel.cuh"] = r"""
 
 namespace nvfp4::portable {
 
-// x and y are two tokens' sums with a row of the first octet; z and w, of the second.
-template <class Tile>
-using Sums = float4[Tile::kGroups][kUnits];
+__device__ inline void add(float4& s, float4 v) { s.x += v.x, s.y += v.y, s.z += v.z, s.w += v.w; }
 
-// One step of K. Each part of the stage is refilled as soon as it has been read.
-template <class Tile>
-__device__ void multiply(Sums<Tile>& sums, int units, typename Tile::Stage& stage,
-                         Feed<Tile>& feed) {
-  using Decode = typename Tile::Op::Activations::Decode;
-  using Element = typename Decode::Element;
-  constexpr int kLaterGroups = Tile::kStages * kUnits - 1;
-  const Step next = feed.step();
-  ptx::cp_async_wait<kLaterGroups>();
+// One step of K. Each unit is a group of copies, and is refilled as soon as it has been read. A
+// lone group of tokens has two sets of sums, so that no MMA waits for the one before.
+template <class Tile, class Feed>
+__device__ void multiply(float4 (*sums)[kUnits], int units, Feed& feed) {
+  using Decode = typename Tile::Activations::Decode;
+  constexpr auto mma = ptx::mma_m16n8k16<typename Decode::Element>;
+  uint4 x[Tile::kGroups][8], codes[4];
+  u32 scales[2][2 * kUnits];
+  ptx::cp_async_wait<kUnits - 1>();
   __syncwarp();
-  uint4 x[Tile::kGroups][4];
-  for (int g = 0; g < Tile::kGroups; ++g) Tile::Feed::read(stage.tokens[g], x[g]);
-  const auto* pairs = reinterpret_cast<const uint16_t*>(stage.scales);
-  uint32_t scales[kUnits][2];
-  for (int i = 0; i < 2 * kUnits; ++i) {
-    scales[i / 2][i % 2] = pairs[32 * i + lane() / 2 % 2 * 16 + lane() / 4 * 2 + lane() % 2];
+  for (int half : {0, 1}) {
+    auto* pairs =
+        (uint16_t*)feed.stage.scales[half] + (lane() & 2) * 8 + lane() / 4 * 2 + lane() % 2;
+    for (int i = 0; i < 2 * kUnits; ++i) scales[half][i] = pairs[32 * i];
+    for (int g = 0; g < Tile::kGroups; ++g) {
+      Tile::Tokens::read(feed.stage.tokens[g], half, x[g] + 4 * half);
+    }
   }
   __syncwarp();
+  feed.load_scales_and_tokens();
 #pragma unroll
   for (int u = 0; u < kUnits; ++u) {
-    if (u) ptx::cp_async_wait<kLaterGroups>();
+    if (u) ptx::cp_async_wait<kUnits - 1>();
+    __syncwarp();
     if (!u || u < units) {
-      const uint4 first = stage.codes[u][0][lane()], second = stage.codes[u][1][lane()];
+      for (int i = 0; i < 4; ++i) codes[i] = feed.stage.codes[u][i % 2][own(i / 2)];
+      __syncwarp();
+      feed.load_unit(u);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint4 v = Decode::word((&first.x)[i], Decode::scales(scales[u][0]), i / 2);
-        const uint4 w = Decode::word((&second.x)[i], Decode::scales(scales[u][1]), i / 2);
+      for (int i = 0; i < 8; ++i) {
+        const auto decode = [&](int side) {
+          const auto pair = Decode::scales(scales[i / 4][2 * u + side]);
+          return Decode::word((&codes[i / 4 * 2 + side].x)[i % 4], pair, i & 2);
+        };
+        const uint4 v = decode(0), w = decode(1);
         for (int g = 0; g < Tile::kGroups; ++g) {
-          ptx::mma_m16n8k16<Element>(sums[g][u], {v.x, w.x, v.y, w.y}, {x[g][i].x, x[g][i].y});
-          ptx::mma_m16n8k16<Element>(sums[g][u], {v.z, w.z, v.w, w.w}, {x[g][i].z, x[g][i].w});
+          mma(sums[g][u], {v.x, w.x, v.y, w.y}, x[g][i].x, x[g][i].y);
+          mma(sums[g + (Tile::kGroups == 1)][u], {v.z, w.z, v.w, w.w}, x[g][i].z, x[g][i].w);
         }
       }
+    } else if (u < feed.units) {
+      feed.load_unit(u);
     }
-    feed.load(stage, u, next);
+    ptx::cp_async_commit();
   }
+  feed.advance();
 }
 
-// Stores two tokens' outputs, from one row of each of a unit's octets.
-template <class Tile, class Epilogue>
-__device__ void finish(const Problem& p, const Epilogue& epilogue, const Piece& piece, float4 sum,
-                       int token, int unit, int i) {
-  const int64_t row = int64_t{piece.batch} * p.m + piece.first_row + token;
-  const uint32_t column = octet_row(Tile::octet(piece.first_unit + unit, 0), i);
-  if (token >= piece.rows || unit >= piece.units || column >= p.n) return;
-  const bool both = token + 1 < piece.rows;
-  const auto upper = epilogue.row(row), lower = epilogue.row(row + both);
-  auto* c = static_cast<typename Epilogue::Output*>(p.c) + row * p.n + column;
-  if constexpr (Epilogue::kGated) {
-    epilogue.early(sum.x, sum.y, upper, lower);
-    store(epilogue, c, {epilogue.combine(sum.x, sum.z, upper)});
-    if (both) store(epilogue, c + p.n, {epilogue.combine(sum.y, sum.w, lower)});
-  } else {
-    for (int side = 0; side < 2; ++side, c += 2, sum = {sum.z, sum.w}) {
-      const float bias = epilogue.column(column + 2 * side);
-      store(epilogue, c, {epilogue.finish(sum.x, upper, bias)});
-      if (both) store(epilogue, c + p.n, {epilogue.finish(sum.y, lower, bias)});
-    }
-  }
+// x and y are the gate's sums for two tokens, and z and w are up's. `next` is 0 if there is one.
+template <class E, std::enable_if_t<E::kGated, int> = 0>
+__device__ void finish(const E& e, float4 sum, uint16_t* c, int64_t row, int, int next) {
+  const auto upper = e.row(row), lower = e.row(row + !!next);
+  e.early(sum.x, sum.y, upper, lower);
+  store(e, c, {e.combine(sum.x, sum.z, upper)});
+  if (next) store(e, c + next, {e.combine(sum.y, sum.w, lower)});
 }
 
 template <class Tile>
 __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
     portable_kernel(const __grid_constant__ typename Tile::Params params) {
-  extern __shared__ uint4 shared_memory[];
-  const int parts = params.split.parts.value, warp = ptx::warp_index();
-  const int team = params.split.parts.quotient(warp), part = warp - team * parts;
-  auto* shared = reinterpret_cast<typename Tile::Shared*>(shared_memory) + team * parts;
+  using Epilogue = typename Tile::Epilogue;
+  extern __shared__ __align__(128) uint4 stages[];
+  const Problem& p = params.p;
+  const auto& order = params.order.open();
+  const u32 parts = params.parts.value, warp = ptx::warp_index();
+  const u32 team = params.parts.quotient(warp), part = warp - team * parts;
+  auto* shared = (typename Tile::Shared*)stages + team * parts;
+  u32 index = team * gridDim.x + blockIdx.x;
+  Feed<Tile, decltype(order)> feed{params, p, order, shared[part], index, part * kStepK};
+  feed.aim();
   ptx::griddepcontrol_wait();
   ptx::griddepcontrol_launch_dependents();
+  feed.load_scales_and_tokens();
+  for (int u = 0; u < kUnits; ++u) feed.load_unit(u), ptx::cp_async_commit();
+  feed.advance();
 
-  int index = team * gridDim.x + blockIdx.x, stage = 0;
-  Feed<Tile> feed{params, index, params.rows.pieces(params.split), part};
-  feed.aim();
+  for (; index < order.pieces; index += params.teams) {
+    const Piece piece = order.at(index);
+    const Epilogue epilogue(params.epilogue, Tile::Activations::kSumScale, piece.expert);
+    float4 sums[Tile::kGroups + 1][kUnits] = {};
 #pragma unroll 1
-  for (auto& empty : shared[part].stages) {
-    for (int u = 0; u < kUnits; ++u) feed.load(empty, u, feed.step());
-  }
-  for (; index < feed.pieces; index += gridDim.x * params.split.teams) {
-    const Piece piece = Tile::piece(params, index);
-    const typename Tile::Op::Epilogue epilogue(params.epilogue, Tile::Op::Activations::kSumScale,
-                                               piece.expert);
-    Sums<Tile> sums = {};
-#pragma unroll 1
-    for (uint32_t k = part * kStepK; k < params.p.k; k += parts * kStepK) {
-      multiply(sums, piece.units, shared[part].stages[stage], feed);
-      if (++stage == Tile::kStages) stage = 0;
-    }
+    for (u32 k = feed.first_k; k < p.k; k += parts * kStepK)
+      multiply<Tile>(sums, piece.units, feed);
+    for (int u = 0; u < kUnits && Tile::kGroups == 1; ++u) add(sums[0][u], sums[1][u]);
 
-    // The sums change hands so that a warp stores runs of neighbouring columns.
-    constexpr int kAtOnce = Tile::kGroupsAddedAtOnce;
 #pragma unroll
-    for (int first = 0; first < Tile::kGroups; first += kAtOnce) {
+    for (int g = 0; g < Tile::kGroups; g += Tile::kAddedAtOnce) {
       ptx::bar_sync(team, 32 * parts);
-      for (int i = 0; i < kAtOnce * kUnits; ++i) {
-        shared[part].sums[i / kUnits][i % kUnits][lane()] = sums[first + i / kUnits][i % kUnits];
+      for (int i = 0; i < Tile::kAddedAtOnce; ++i) {
+        for (int u = 0; u < kUnits; ++u) shared[part].sums[i][u][lane()] = sums[g + i][u];
       }
       ptx::bar_sync(team, 32 * parts);
+      // A warp finishes a pair of tokens at a time.
 #pragma unroll 1
-      for (int job = part; job < 4 * kAtOnce; job += parts) {
-        const int g = job / 4, unit = lane() % 4, pair = lane() / 4 % 4;
-        const int i = job % 4 + lane() / 16 * 4;
+      for (u32 pair = part; pair < 4 * Tile::kAddedAtOnce; pair += parts) {
+        const u32 u = lane() % 4, token = 8 * g + 2 * pair;
+        const u32 column = Tile::row(piece.first_unit + u, 0, lane() / 4);
+        if (token >= piece.rows || u >= piece.units || column >= p.n) break;
         float4 sum = {};
 #pragma unroll 4
-        for (int from = 0; from < parts; ++from) {
-          const float4 v = shared[from].sums[g][unit][4 * i + pair];
-          sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w};
-        }
-        finish<Tile>(params.p, epilogue, piece, sum, 8 * (first + g) + 2 * pair, unit, i);
+        for (u32 i = 0; i < parts; ++i)
+          add(sum, shared[i].sums[pair / 4][u][lane() - u + pair % 4]);
+        const int64_t row = int64_t{piece.batch} * p.m + piece.first_row + token;
+        auto* c = (typename Epilogue::Output*)p.c + row * p.n + column;
+        finish(epilogue, sum, c, row, column, token + 1 < piece.rows ? p.n : 0);
       }
     }
   }
+  ptx::cp_async_wait<0>();
 }
 
 }  // namespace nvfp4::portable
 """
 
 SOURCES["portable/configs.cuh"] = r"""
-// The portable kernel's configs: how a call is split among teams, and what that costs.
+// The portable kernel's configs: how large its teams are, and what a call then costs.
 #pragma once
 
 #include <algorithm>
@@ -1542,66 +1513,54 @@ SOURCES["portable/configs.cuh"] = r"""
 namespace nvfp4::portable {
 
 template <class Tile>
-int count_warps(const Gpu& gpu) {
-  return std::min<int>(Tile::kWarps, gpu.shared_bytes / sizeof(typename Tile::Shared));
-}
-
-// As few rounds of pieces as can be, and those full. The times are a fit to an H200's.
-template <class Tile>
 struct Schedule {
-  int parts, down, across, units;
-  int64_t pieces;
-  double us;
+  static constexpr u32 kWarpBytes = sizeof(typename Tile::Shared);
+  u32 most_warps, units, warps, parts;
+  int64_t strips;
+  double us = 1e30;
 
-  Schedule(const Problem& p, const Gpu& gpu, int parts)
-      : parts(parts), down(Tile::Rows::down(p, Tile::kRows)) {
-    units = (p.n / 128 * 16 + std::min(p.n % 128 / 2, 16)) / (Tile::Op::Epilogue::kGated ? 1 : 2);
-    const int64_t strips = int64_t{down} * Tile::Rows::groups(p, Tile::kRows);
-    const int64_t teams = count_warps<Tile>(gpu) / parts * gpu.sms;
-    const int64_t rounds = (strips * ceil_div(units, kUnits) - 1) / teams + 1;
-    across = std::min<int64_t>(rounds * teams / strips, units);
-    pieces = strips * across;
-
-    const int steps = ceil_div(p.k, kStepK);
-    const double step = 0.05 * Tile::kGroups + (0.1 + 0.03 * Tile::kGroups) * units / across;
-    const double meeting = 0.2 * Tile::kGroups;
-    const double sm = ((pieces - 1) / gpu.sms + 1) * (steps * step + parts * meeting) / 4;
-    const double warp = rounds * (ceil_div(steps, parts) * step + meeting);
-    us = 4.3 + std::max(sm, 2 * warp);
-  }
-
-  static Schedule best(const Problem& p, const Gpu& gpu) {
-    Schedule best(p, gpu, 1);
-    const int warps = count_warps<Tile>(gpu);
-    for (int parts = 2; parts <= std::min(warps, ceil_div(p.k, kStepK)); ++parts) {
-      if (warps % parts) continue;
-      if (const Schedule other(p, gpu, parts); other.us <= best.us) best = other;
+  // An SM's four schedulers or its slowest warp set the time. The constants are an H200's.
+  Schedule(const Problem& p, const Gpu& gpu)
+      : most_warps(std::min<u32>(Tile::kWarps, gpu.shared_bytes / kWarpBytes)),
+        units((p.n / 128 * 16 + std::min(p.n % 128 / 2, 16)) / (2 - Tile::Epilogue::kGated)),
+        strips(Tile::Order::strips(p, 8 * Tile::kGroups)) {
+    const u32 steps = ceil_div(p.k, kStepK), g = Tile::kGroups;
+    for (u32 w : {8, 12}) {
+      if (w > most_warps) w = std::min(most_warps, 8u);
+      for (u32 size = 1; size <= std::min(w, steps); ++size) {
+        if (w % size) continue;
+        const u32 teams = w / size * gpu.sms, across = Cut(strips, units, teams).across;
+        const int64_t last = strips * across - 1;
+        const double tokens = 0.14 * g, unit = 0.18 + 0.04 * g, meeting = 0.5;
+        const double sm =
+            (last / gpu.sms + 1) * (steps * (tokens + unit * units / across) + size * meeting) / 4;
+        const double step = tokens + unit * ceil_div(units, across);
+        const double warp = (last / teams + 1) * (ceil_div(steps, size) * step + meeting);
+        const double time = 3.3 + 0.03 * w + std::max(sm + 0.3 * warp, warp + 0.3 * sm);
+        if (time < us) us = time, warps = w, parts = size;
+      }
     }
-    return best;
   }
 
-  Plan plan(const typename Tile::Op::Problem& p, const Gpu& gpu) const {
-    require(pieces < 1 << 30, "c must have under 2^30 tiles, but has ", pieces);
-    const int warps = count_warps<Tile>(gpu);
-    const Split split{warps / parts,   int(pieces),    Divisor(parts), Divisor(down),
-                      Divisor(across), units / across, units % across};
-    const typename Tile::Params params{p, split, typename Tile::Rows(p),
-                                       Tile::Op::Epilogue::params(p)};
-    return make_plan(portable_kernel<Tile>, params, std::min(split.pieces, gpu.sms), 1, 32 * warps,
-                     warps * sizeof(typename Tile::Shared));
+  template <class... More>
+  Plan plan(const typename Tile::Problem& p, const Gpu& gpu, More... more) const {
+    require(strips * units < 1 << 30, "c must have under 2^30 tiles, but has ", strips * units);
+    const u32 ctas = std::min<int>(strips * units, gpu.sms), teams = warps / parts * ctas;
+    const u32 b1 = p.b1.row_stride_bytes, b2 = p.b2.row_stride_bytes;
+    const typename Tile::Order order(p, 8 * Tile::kGroups, units, teams, more...);
+    return make_plan(portable_kernel<Tile>,
+                     {p, {b1, b2}, teams, Divisor(parts), order, Tile::Epilogue::params(p)}, ctas,
+                     1, 32 * warps, most_warps * kWarpBytes);
   }
 };
 
-template <class Op, int kRows, class Rows = Dense>
+template <class Op, int kRows, class Order = Dense>
 Config<typename Op::Problem> config(std::string_view name) {
-  using P = typename Op::Problem;
-  constexpr auto best = Schedule<Tile<Op, Rows, kRows>>::best;
+  using Best = Schedule<Tile<Op, Order, kRows>>;
   return {name,
-          [](const P& p, const Gpu&) {
-            return !((p.b1.row_stride_bytes | p.b2.row_stride_bytes) >> 32);
-          },
-          [](const P& p, const Gpu& gpu) { return best(p, gpu).us; },
-          [](const P& p, const Gpu& gpu) { return best(p, gpu).plan(p, gpu); }};
+          [](auto& p, auto&) { return !((p.b1.row_stride_bytes | p.b2.row_stride_bytes) >> 32); },
+          [](auto& p, auto& gpu) { return Best(p, gpu).us; },
+          [](auto& p, auto& gpu) { return Best(p, gpu).plan(p, gpu); }};
 }
 
 }  // namespace nvfp4::portable
@@ -4142,7 +4101,7 @@ constexpr std::initializer_list<Choice> kTable;
 static const Configs<Problem> kConfigs = {
     portable::config<Contest, 8>("mma8"),
     portable::config<Contest, 16>("mma16"),
-    portable::config<Contest, 32>("mma32"),
+    portable::config<Contest, 24>("mma24"),
 };
 #endif
 

@@ -69,7 +69,7 @@ constexpr std::initializer_list<Choice> kTable;
 static const Configs<Problem> kConfigs = {
     portable::config<Contest, 8>("mma8"),
     portable::config<Contest, 16>("mma16"),
-    portable::config<Contest, 32>("mma32"),
+    portable::config<Contest, 24>("mma24"),
 };
 #endif
 

@@ -1,7 +1,6 @@
 // A whole expert layer, in four launches: the routing, gate and up, down, and the weighted sum.
 #include "library/experts/route.cuh"
 #include "library/experts/sum.cuh"
-#include "library/portable/routed.cuh"
 #include "library/unit.cuh"
 
 namespace nvfp4 {
@@ -42,7 +41,7 @@ const LayerConfig kConfigs[] = {
 #endif
     portable_config<8>("mma8"),
     portable_config<16>("mma16"),
-    portable_config<32>("mma32"),
+    portable_config<24>("mma24"),
 };
 
 // What the launches hand to each other. Rows are pairs of a token and an expert, sorted by expert.
@@ -115,6 +114,18 @@ const LayerConfig& choose(const ExpertLayer& layer, const Workspace& workspace, 
   return *best;
 }
 
+// With so few tokens that they seldom share an expert, sorting costs more than it saves.
+bool is_left_unsorted(const ExpertLayer& layer) {
+  return layer.tokens == 1 || 4 * layer.tokens * layer.top <= std::min(layer.experts, 256);
+}
+
+template <class Op>
+Plan plan_unsorted(const Operation& p, const Gpu& gpu, const ExpertLayer& layer,
+                   int pairs_per_source) {
+  return portable::Schedule<portable::Tile<Op, portable::Unsorted, 8>>(p, gpu).plan(
+      p, gpu, experts::Choices(layer), pairs_per_source);
+}
+
 }  // namespace
 
 int64_t nvfp4_experts_workspace(const ExpertLayer& layer) { return Workspace(layer, nullptr).end; }
@@ -126,6 +137,12 @@ void nvfp4_plan_experts(const ExpertLayer& layer, void* workspace, const char* n
   const LayerConfig& config = choose(layer, w, gpu, name);
   const int runs = experts::most_runs(layer.tokens * layer.top, layer.experts, config.height);
   const Products p(layer, w, runs);
+  if (!*name && is_left_unsorted(layer)) {
+    plans = {Plan{}, plan_unsorted<GateUp>(p.gate_up, gpu, layer, layer.top),
+             plan_unsorted<Down>(p.down, gpu, layer, 1),
+             experts::plan_sum<Element>(layer, w.products, nullptr)};
+    return;
+  }
   plans = {experts::plan_route(layer, config.height, w.runs, w.run_count, w.sources, w.rows),
            config.gate_up.plan(p.gate_up, gpu), config.down.plan(p.down, gpu),
            experts::plan_sum<Element>(layer, w.products, w.rows)};

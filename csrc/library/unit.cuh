@@ -5,6 +5,8 @@
 #include "library/activations.cuh"
 #include "library/epilogue/gated.cuh"
 #include "library/epilogue/plain.cuh"
+#include "library/portable/orders.cuh"
+#include "library/portable/plain.cuh"
 #include "library/portable/tokens.cuh"
 #include "portable/configs.cuh"
 

@@ -1,4 +1,4 @@
-// The portable kernel's configs: how a call is split among teams, and what that costs.
+// The portable kernel's configs: how large its teams are, and what a call then costs.
 #pragma once
 
 #include <algorithm>
@@ -9,66 +9,54 @@
 namespace nvfp4::portable {
 
 template <class Tile>
-int count_warps(const Gpu& gpu) {
-  return std::min<int>(Tile::kWarps, gpu.shared_bytes / sizeof(typename Tile::Shared));
-}
-
-// As few rounds of pieces as can be, and those full. The times are a fit to an H200's.
-template <class Tile>
 struct Schedule {
-  int parts, down, across, units;
-  int64_t pieces;
-  double us;
+  static constexpr u32 kWarpBytes = sizeof(typename Tile::Shared);
+  u32 most_warps, units, warps, parts;
+  int64_t strips;
+  double us = 1e30;
 
-  Schedule(const Problem& p, const Gpu& gpu, int parts)
-      : parts(parts), down(Tile::Rows::down(p, Tile::kRows)) {
-    units = (p.n / 128 * 16 + std::min(p.n % 128 / 2, 16)) / (Tile::Op::Epilogue::kGated ? 1 : 2);
-    const int64_t strips = int64_t{down} * Tile::Rows::groups(p, Tile::kRows);
-    const int64_t teams = count_warps<Tile>(gpu) / parts * gpu.sms;
-    const int64_t rounds = (strips * ceil_div(units, kUnits) - 1) / teams + 1;
-    across = std::min<int64_t>(rounds * teams / strips, units);
-    pieces = strips * across;
-
-    const int steps = ceil_div(p.k, kStepK);
-    const double step = 0.05 * Tile::kGroups + (0.1 + 0.03 * Tile::kGroups) * units / across;
-    const double meeting = 0.2 * Tile::kGroups;
-    const double sm = ((pieces - 1) / gpu.sms + 1) * (steps * step + parts * meeting) / 4;
-    const double warp = rounds * (ceil_div(steps, parts) * step + meeting);
-    us = 4.3 + std::max(sm, 2 * warp);
-  }
-
-  static Schedule best(const Problem& p, const Gpu& gpu) {
-    Schedule best(p, gpu, 1);
-    const int warps = count_warps<Tile>(gpu);
-    for (int parts = 2; parts <= std::min(warps, ceil_div(p.k, kStepK)); ++parts) {
-      if (warps % parts) continue;
-      if (const Schedule other(p, gpu, parts); other.us <= best.us) best = other;
+  // An SM's four schedulers or its slowest warp set the time. The constants are an H200's.
+  Schedule(const Problem& p, const Gpu& gpu)
+      : most_warps(std::min<u32>(Tile::kWarps, gpu.shared_bytes / kWarpBytes)),
+        units((p.n / 128 * 16 + std::min(p.n % 128 / 2, 16)) / (2 - Tile::Epilogue::kGated)),
+        strips(Tile::Order::strips(p, 8 * Tile::kGroups)) {
+    const u32 steps = ceil_div(p.k, kStepK), g = Tile::kGroups;
+    for (u32 w : {8, 12}) {
+      if (w > most_warps) w = std::min(most_warps, 8u);
+      for (u32 size = 1; size <= std::min(w, steps); ++size) {
+        if (w % size) continue;
+        const u32 teams = w / size * gpu.sms, across = Cut(strips, units, teams).across;
+        const int64_t last = strips * across - 1;
+        const double tokens = 0.14 * g, unit = 0.18 + 0.04 * g, meeting = 0.5;
+        const double sm =
+            (last / gpu.sms + 1) * (steps * (tokens + unit * units / across) + size * meeting) / 4;
+        const double step = tokens + unit * ceil_div(units, across);
+        const double warp = (last / teams + 1) * (ceil_div(steps, size) * step + meeting);
+        const double time = 3.3 + 0.03 * w + std::max(sm + 0.3 * warp, warp + 0.3 * sm);
+        if (time < us) us = time, warps = w, parts = size;
+      }
     }
-    return best;
   }
 
-  Plan plan(const typename Tile::Op::Problem& p, const Gpu& gpu) const {
-    require(pieces < 1 << 30, "c must have under 2^30 tiles, but has ", pieces);
-    const int warps = count_warps<Tile>(gpu);
-    const Split split{warps / parts,   int(pieces),    Divisor(parts), Divisor(down),
-                      Divisor(across), units / across, units % across};
-    const typename Tile::Params params{p, split, typename Tile::Rows(p),
-                                       Tile::Op::Epilogue::params(p)};
-    return make_plan(portable_kernel<Tile>, params, std::min(split.pieces, gpu.sms), 1, 32 * warps,
-                     warps * sizeof(typename Tile::Shared));
+  template <class... More>
+  Plan plan(const typename Tile::Problem& p, const Gpu& gpu, More... more) const {
+    require(strips * units < 1 << 30, "c must have under 2^30 tiles, but has ", strips * units);
+    const u32 ctas = std::min<int>(strips * units, gpu.sms), teams = warps / parts * ctas;
+    const u32 b1 = p.b1.row_stride_bytes, b2 = p.b2.row_stride_bytes;
+    const typename Tile::Order order(p, 8 * Tile::kGroups, units, teams, more...);
+    return make_plan(portable_kernel<Tile>,
+                     {p, {b1, b2}, teams, Divisor(parts), order, Tile::Epilogue::params(p)}, ctas,
+                     1, 32 * warps, most_warps * kWarpBytes);
   }
 };
 
-template <class Op, int kRows, class Rows = Dense>
+template <class Op, int kRows, class Order = Dense>
 Config<typename Op::Problem> config(std::string_view name) {
-  using P = typename Op::Problem;
-  constexpr auto best = Schedule<Tile<Op, Rows, kRows>>::best;
+  using Best = Schedule<Tile<Op, Order, kRows>>;
   return {name,
-          [](const P& p, const Gpu&) {
-            return !((p.b1.row_stride_bytes | p.b2.row_stride_bytes) >> 32);
-          },
-          [](const P& p, const Gpu& gpu) { return best(p, gpu).us; },
-          [](const P& p, const Gpu& gpu) { return best(p, gpu).plan(p, gpu); }};
+          [](auto& p, auto&) { return !((p.b1.row_stride_bytes | p.b2.row_stride_bytes) >> 32); },
+          [](auto& p, auto& gpu) { return Best(p, gpu).us; },
+          [](auto& p, auto& gpu) { return Best(p, gpu).plan(p, gpu); }};
 }
 
 }  // namespace nvfp4::portable

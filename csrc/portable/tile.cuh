@@ -7,84 +7,88 @@
 
 namespace nvfp4::portable {
 
-inline constexpr int kStepK = 128;  // 16 bytes for each of the 4 lanes that share a row.
-inline constexpr int kUnits = 4;    // The most in a piece.
+using u32 = uint32_t;
 
-// A unit is an MMA's 16 rows of weights: an octet from b1 and one from b2, or two from b1 if there
-// is no gate. An octet is the 8 rows whose scales share a sector of 32 bytes.
-__device__ inline uint32_t octet_row(uint32_t octet, int i) {
-  return 2 * octet + octet / 16 * 96 + (i % 4 * 32 + i / 4);
-}
+constexpr int kStepK = 256;  // A whole line of each row, as L2 is short of requests.
+constexpr int kUnits = 4;    // The most in a piece.
 
-// Rows of a, by units. The weights' batch is batch + expert, of which one is zero.
+// Rows of a, by units of the weights of batch + expert.
 struct Piece {
-  int batch, expert, first_row, rows;
-  int first_unit, units;
+  u32 batch, expert, first_row, rows, first_unit, units;
 };
 
-struct Split {
-  int teams, pieces;     // The teams of a CTA, and the pieces of the call.
-  Divisor parts;         // The warps of a team.
-  Divisor down, across;  // The pieces of a batch, along M and along N.
-  int units, wider;      // The first `wider` pieces across have one unit more.
-};
+// Cuts strips of rows into pieces, for as few rounds of all the teams as can be, and those full.
+struct Cut {
+  u32 across, units, wider;  // The first `wider` pieces have one unit more.
 
-// Which rows a piece takes. The library has another such type, for experts.
-struct Dense {
-  explicit Dense(const Problem&) {}
-  static int down(const Problem& p, int height) { return ceil_div(p.m, height); }
-  static int groups(const Problem& p, int /*height*/) { return p.l; }
-  __device__ int pieces(const Split& split) const { return split.pieces; }
-  __device__ Piece rows(int group, int first_row, int m) const {
-    return {group, 0, first_row, m - first_row};
+  template <class Int>
+  __host__ __device__ Cut(Int strips, u32 all, u32 teams) {
+    const Int rounds = (strips * ceil_div(all, kUnits) - 1) / teams + 1;
+    across = min(rounds * teams / strips, Int{all});
+    units = all / across, wider = all % across;
   }
-  __device__ int source(int row) const { return row; }
+
+  __device__ Piece piece(u32 batch, u32 expert, u32 row, u32 rows, u32 x) const {
+    return {batch, expert, row, rows, x * units + min(x, wider), units + (x < wider)};
+  }
 };
 
-// Loads and decodes 8 rows of a.
-template <class Activations>
-struct Tokens;
+// The order of the pieces. The library has others.
+struct Dense : Cut {
+  Divisor down, right;
+  u32 pieces, height, m;
 
-template <class Op_, class Rows_, int kRows_, int kWarps_ = kRows_ < 32 ? 16 : 8, int kStages_ = 1>
-struct Tile {
-  using Op = Op_;
-  using Rows = Rows_;
-  using Feed = Tokens<typename Op::Activations>;
-  static constexpr int kRows = kRows_, kGroups = kRows / 8, kWarps = kWarps_;
-  static constexpr int kStages = kStages_;
-  static constexpr int kGroupsAddedAtOnce = kGroups > 1 ? 2 : 1;
+  static int64_t strips(const Problem& p, int64_t height) { return ((p.m - 1) / height + 1) * p.l; }
+
+  Dense(const Problem& p, int height, u32 units, u32 teams)
+      : Cut(strips(p, height), units, teams),
+        down(ceil_div(p.m, height)),
+        right(across),
+        pieces(strips(p, height) * across),
+        height(height),
+        m(p.m) {}
+
+  __device__ const Dense& open() const { return *this; }
+  __device__ u32 source(u32 row) const { return row; }
+  __device__ Piece at(u32 index) const {
+    const u32 x = down.quotient(index), batch = right.quotient(x);
+    const u32 row = (index - x * down.value) * height;
+    return piece(batch, 0, row, m - row, x - batch * across);
+  }
+};
+
+// Loads and decodes a group of 8 rows of a.
+template <class Activations>
+struct TokenFeed;
+
+template <class Op, class Order_, int kRows>
+struct Tile : Op {
+  using Order = Order_;
+  using Tokens = TokenFeed<typename Op::Activations>;
+  static constexpr int kGroups = kRows / 8,
+                       kWarps = kRows > (Op::Activations::kPacked ? 16 : 8) ? 8 : 12;
+  static constexpr int kAddedAtOnce = kGroups == 2 ? 2 : 1;
 
   struct Params {
     Problem p;
-    Split split;
-    Rows rows;
+    u32 strides[2], teams;
+    Divisor parts;  // The warps of a team.
+    Order order;
     typename Op::Epilogue::Params epilogue;
   };
 
-  struct Stage {
-    uint4 codes[kUnits][2][32];
-    uint4 scales[32];  // A sector for each unit, octet and 64 of K.
-    typename Feed::Stage tokens[kGroups];
-  };
-
   // One for each warp.
-  struct Shared {
-    Stage stages[kStages];
-    float4 sums[kGroupsAddedAtOnce][kUnits][34];  // The last two keep the banks apart.
+  struct alignas(128) Shared {
+    uint4 codes[kUnits][2][64], scales[2][32];
+    typename Tokens::Stage tokens[kGroups];
+    float4 sums[kAddedAtOnce][kUnits][33];
   };
 
-  __device__ static uint32_t octet(int unit, int side) {
-    return Op::Epilogue::kGated ? unit : 2 * unit + side;
-  }
-
-  __device__ static Piece piece(const Params& params, int index) {
-    const Split& split = params.split;
-    const int strip = split.down.quotient(index), group = split.across.quotient(strip);
-    const int column = strip - group * split.across.value;
-    Piece piece = params.rows.rows(group, (index - strip * split.down.value) * kRows, params.p.m);
-    piece.first_unit = column * split.units + min(column, split.wider);
-    piece.units = split.units + (column < split.wider);
-    return piece;
+  // An octet is the 8 rows whose scales share a sector: two neighbours, every 32 rows. A unit is an
+  // MMA's 16 rows: an octet of b1 and one of b2, or two of b1 if there is no gate.
+  __device__ static u32 row(u32 unit, int side, u32 i) {
+    const u32 octet = Op::Epilogue::kGated ? unit : 2 * unit + side;
+    return 2 * octet + octet / 16 * 96 + i % 4 * 32 + i / 4;
   }
 };
 

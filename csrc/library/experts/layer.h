@@ -7,7 +7,7 @@
 
 namespace nvfp4 {
 
-inline constexpr int kMostExperts = 4096;  // Their counts must fit the routing's shared memory.
+inline constexpr int kMostExperts = 2048;  // Their counts must fit the routing's shared memory.
 
 // One projection of every expert. The operand's batches are the experts.
 struct Projection {

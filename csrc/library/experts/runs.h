@@ -23,7 +23,6 @@ inline int likely_runs(int pairs, int experts, int height) {
       runs += std::erfc((full * height + 0.5 - mean) / std::sqrt(2 * mean)) / 2;
     }
   }
-  // A few tokens seldom share an expert, and a run too many would cost a round of its own.
   return std::clamp<double>(std::ceil(runs * experts), 1, most_runs(pairs, experts, height));
 }
 

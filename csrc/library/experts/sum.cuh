@@ -5,14 +5,15 @@
 #include <cuda_fp16.h>
 
 #include "core/divisor.cuh"
-#include "library/experts/layer.h"
+#include "library/experts/choices.cuh"
 #include "ptx/cluster.cuh"
 
 namespace nvfp4::experts {
 
 struct SumParams {
   const float4* products;  // The down projection's, a row for each pair.
-  const int* rows;         // For each pair its row, or -1.
+  const int* rows;         // For each pair its row, or -1. Null if the pairs are unsorted.
+  Choices choices;
   const void* weights;
   WeightType weight_type;
   int top, vectors;  // A row has so many vectors of 4.
@@ -22,14 +23,16 @@ struct SumParams {
 
 inline constexpr int kSumThreads = 128;
 
+// Has no branch, so that several can be in flight. Halves of an fp32 are read apart.
 __device__ inline float weight_of(const SumParams& p, int pair) {
-  if (p.weight_type == WeightType::kFloat32) return static_cast<const float*>(p.weights)[pair];
-  const uint16_t bits = static_cast<const uint16_t*>(p.weights)[pair];
-  return p.weight_type == WeightType::kFloat16 ? __half2float(__ushort_as_half(bits))
-                                               : __bfloat162float(__ushort_as_bfloat16(bits));
+  const bool wide = p.weight_type == WeightType::kFloat32;
+  const auto* halves = static_cast<const uint16_t*>(p.weights) + (pair << wide);
+  const uint32_t low = halves[0], high = halves[wide];
+  const float fp16 = __half2float(__ushort_as_half(low));
+  return p.weight_type == WeightType::kFloat16 ? fp16 : __uint_as_float(high << 16 | low * wide);
 }
 
-template <class Element>
+template <class Element, bool kSorted>
 __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
   constexpr int kAtOnce = 8;  // Loads in flight.
   const int token = p.ctas_per_token.quotient(blockIdx.x);
@@ -40,21 +43,21 @@ __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
 
   float4 sum = {};
   for (int first = 0; first < p.top; first += kAtOnce) {
-    int rows[kAtOnce];
+    // No load is skipped, so that none waits for another. What an absent expert's hold is anything.
+    bool present[kAtOnce];
     float weights[kAtOnce];
-    float4 v[kAtOnce] = {};
+    float4 v[kAtOnce];
     for (int i = 0; i < kAtOnce; ++i) {
       const int pair = token * p.top + min(first + i, p.top - 1);
-      rows[i] = first + i < p.top ? p.rows[pair] : -1;
+      const int row = kSorted ? p.rows[pair] : pair;
+      present[i] = first + i < p.top && (kSorted ? row : p.choices.expert(pair)) >= 0;
       weights[i] = weight_of(p, pair);
+      v[i] = p.products[int64_t{max(row, 0)} * p.vectors + vector];
     }
     for (int i = 0; i < kAtOnce; ++i) {
-      if (rows[i] >= 0) v[i] = p.products[int64_t{rows[i]} * p.vectors + vector];
-    }
-    for (int i = 0; i < kAtOnce; ++i) {
-      const float w = rows[i] >= 0 ? weights[i] : 0;  // An absent expert's weight may be anything.
-      sum = {fmaf(w, v[i].x, sum.x), fmaf(w, v[i].y, sum.y), fmaf(w, v[i].z, sum.z),
-             fmaf(w, v[i].w, sum.w)};
+      const float w = present[i] ? weights[i] : 0;
+      const float4 x = present[i] ? v[i] : float4{};
+      sum = {fmaf(w, x.x, sum.x), fmaf(w, x.y, sum.y), fmaf(w, x.z, sum.z), fmaf(w, x.w, sum.w)};
     }
   }
   struct alignas(8) Vector {
@@ -68,14 +71,15 @@ Plan plan_sum(const ExpertLayer& layer, const float* products, const int* rows) 
   const int vectors = layer.k / 4, ctas_per_token = ceil_div(vectors, kSumThreads);
   const SumParams params{reinterpret_cast<const float4*>(products),
                          rows,
+                         Choices(layer),
                          layer.weights,
                          layer.weight_type,
                          layer.top,
                          vectors,
                          Divisor(ctas_per_token),
                          layer.out};
-  return make_plan(sum_kernel<Element>, params, int64_t{layer.tokens} * ctas_per_token, 1,
-                   kSumThreads, 0);
+  return make_plan(rows ? sum_kernel<Element, true> : sum_kernel<Element, false>, params,
+                   int64_t{layer.tokens} * ctas_per_token, 1, kSumThreads, 0);
 }
 
 }  // namespace nvfp4::experts

@@ -8,7 +8,7 @@ import torch
 import cases
 from nvfp4_dual_gemm.emulator import api
 
-CONFIGS = ["mma8", "mma16", "mma32"]
+CONFIGS = ["mma8", "mma16", "mma24"]
 LARGE = [cases.ragged_129_rows, cases.ragged_384_rows, cases.ragged_127_rows]
 
 

@@ -1,0 +1,119 @@
+"""A whole expert layer in the emulator, from the router's choices to the sum, against float64."""
+
+import math
+from pathlib import Path
+
+import pytest
+import torch
+
+import cases
+import reference
+import units
+
+ENTRY = Path(__file__).with_name("experts_entry.cu")
+FORMATS = {torch.float16: "Float16", torch.bfloat16: "Bfloat16"}
+
+
+def projection(name, experts, rows, k, seed):
+    """The entry's arguments for one projection, and its values as (experts, rows, k)."""
+    data = cases.random_data(1, rows, k, experts, seed)
+    codes, scales = (cases.bits(data[i]).permute(2, 0, 1) for i in (cases.B1, 3 + cases.B1))
+    blocked = cases.bits(data[cases.BLOCKED + cases.B1]).permute(5, 2, 4, 0, 1, 3)
+    factors = torch.rand(experts, generator=torch.Generator().manual_seed(seed)) + 0.5
+    values = torch.stack([reference.decode(*pair) for pair in zip(codes, scales, strict=True)])
+    arguments = {name: codes, f"{name}_scales": blocked, f"{name}_factors": factors}
+    return arguments, values * factors[:, None, None]
+
+
+def check(ids, experts, n=64, k=64, *, dtype=torch.bfloat16, weights=None, **options):
+    """Runs the layer on random tokens and weights, holds it to float64 and returns its output."""
+    generator = torch.Generator().manual_seed(ids.numel())
+    tokens, top = ids.shape
+    x = (torch.randn(tokens, k + 8, generator=generator) / k**0.25).to(dtype)[:, :k]
+    weights = torch.rand(tokens, top, generator=generator) if weights is None else weights
+    out = torch.full((tokens, k), torch.nan, dtype=dtype)
+    first, limit = options.pop("first_expert", 0), options.pop("limit", math.inf)
+    arguments = {"x": x, "ids": ids, "weights": weights, "out": out, "first_expert": first}
+    arguments |= {"limit": limit, "config": options.pop("config", "")}
+    values = {}
+    for seed, (name, *shape) in enumerate([("gate", n, k), ("up", n, k), ("down", k, n)]):
+        tensors, values[name] = projection(name, experts, *shape, seed)
+        arguments |= tensors
+    defines = [f"NVFP4_ACTIVATIONS={FORMATS[dtype]}"]
+    units.call(
+        ENTRY, arguments, writable=["out"], defines=defines, **{"arch": 80, "sms": 4, **options}
+    )
+
+    expected = torch.zeros(tokens, k, dtype=torch.float64)
+    for expert in range(experts):
+        rows, slots = (ids == first + expert).nonzero().unbind(1)
+        gate, up = (x[rows].double() @ values[name][expert].T for name in ("gate", "up"))
+        hidden = torch.nn.functional.silu(gate.clamp(max=limit)) * up.clamp(-limit, limit)
+        down = hidden.to(dtype).double() @ values["down"][expert].T
+        expected.index_add_(0, rows, weights[rows, slots, None].double() * down)
+    # One rounding of the output, and now and then a hidden value that rounds the other way.
+    eps = torch.finfo(dtype).eps
+    slack = eps / 2 * expected.square().mean(1, keepdim=True).sqrt()
+    assert ((out.double() - expected).abs() <= eps / 2 * expected.abs() + slack).all()
+    return out
+
+
+def routed(tokens, top, experts):
+    scores = torch.rand(tokens, experts, generator=torch.Generator().manual_seed(tokens))
+    return scores.topk(top).indices
+
+
+@pytest.mark.parametrize("config", ["mma8", "mma16", "mma24"])
+def test_every_config(config):
+    assert check(routed(53, 2, 3), 3, n=192, k=320, config=config).any()
+
+
+@pytest.mark.parametrize("config", ["16x128", "80x128"])
+def test_hoppers_configs(config):
+    ids = routed(101, 2, 4)
+    ids[ids == 2] = -1
+    assert check(ids, 4, n=192, k=320, config=config, arch=90).any()
+
+
+@pytest.mark.parametrize("tokens", [1, 5, 6], ids=["one", "most_unsorted", "fewest_sorted"])
+def test_most_experts_are_empty(tokens):
+    assert check(routed(tokens, 3, 70), 70, n=128, k=576).any()
+
+
+def test_one_expert_takes_every_token_and_some_twice():
+    assert check(torch.full((35, 2), 4), 6).any()
+
+
+def test_a_warp_of_the_routing_places_more_than_32_pairs():
+    ids = routed(1830, 9, 300).int()
+    assert check(ids, 3, config="mma24").any()
+
+
+@pytest.mark.parametrize("tokens", [1, 9])
+@pytest.mark.parametrize("absent", [-1, 3, 8, 2**32 + 5, -(2**63)])
+def test_an_id_out_of_range_adds_nothing(absent, tokens):
+    ids, weights = routed(tokens, 3, 4) + 4, torch.full((tokens, 3), 0.5)
+    ids[::2, 1] = ids[3:4] = absent
+    weights[ids == absent] = torch.nan
+    out = check(ids, 4, first_expert=4, weights=weights)
+    assert out[0].any() and not out[3:4].any()
+
+
+@pytest.mark.parametrize("tokens", [1, 9])
+def test_no_expert_is_here(tokens):
+    assert not check(torch.full((tokens, 2), -1), 4).any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_weights_of_16_bits_and_a_clamp(dtype):
+    weights = torch.linspace(-1, 1, 12).view(6, 2).to(dtype)
+    assert check(routed(6, 2, 4), 4, weights=weights, limit=0.5).any()
+
+
+def test_fp16():
+    assert check(routed(11, 2, 4), 4, n=128, k=192, dtype=torch.float16).any()
+
+
+def test_the_order_of_events_changes_no_bit():
+    first, second = (check(routed(40, 2, 5), 5, k=512, seed=seed) for seed in range(2))
+    assert torch.equal(first, second)
