@@ -15,7 +15,8 @@ WRONG = "wrong outputs"
 AFTER = "ptx::tcgen05_fence_after_thread_sync();"
 BEFORE = "ptx::tcgen05_fence_before_thread_sync();"
 
-# By name: the file, what stands there, what takes its place, and what must be reported.
+# By name: the file, what stands there, what takes its place, and what must be reported. Where
+# a fault breaks two rules, the config decides which is met first.
 FAULTS = {
     # Descriptor bits
     "swizzle_mode": (DESCRIPTORS, "/*swizzle=*/2", "4", WRONG),
@@ -23,14 +24,24 @@ FAULTS = {
     "operand_type": (DESCRIPTORS, "kE2M1 = 1", "kE2M1 = 5", "descriptor"),
     # Phases
     "loader_phase": (FEED, "at.phase ^ 1", "at.phase", "deadlock"),
-    "second_tiles_phase": (OUTPUT, "round % 2, place", "0, place", "mbarrier"),
+    "second_tiles_phase": (OUTPUT, "round % 2, place", "0, place", "mbarrier or race"),
     # Byte and arrival counts
-    "bytes_of_one_cta": (FEED, "kPairCtas * Tile::kGateBytes", "Tile::kGateBytes", "mbarrier"),
+    "bytes_of_one_cta": (
+        FEED,
+        "kPairCtas * Tile::kGateBytes",
+        "Tile::kGateBytes",
+        "mbarrier or deadlock",
+    ),
     "too_many_bytes": (FEED, "kPairCtas * Tile::kUpBytes", "3 * Tile::kUpBytes", "deadlock"),
     "arrivals_of_one_cta": (KERNEL, "kPairCtas * kEpilogueWarps", "kEpilogueWarps", "mbarrier"),
     # Waits
     "no_wait_for_b2": (MULTIPLY, "if (P::kUp) wait(", "if (false) wait(", "race"),
-    "no_wait_for_free_sums": (MULTIPLY, "wait(shared.sums_free, round % 2);", "", "race"),
+    "no_wait_for_free_sums": (
+        MULTIPLY,
+        "wait(shared.sums_free, round % 2);",
+        "",
+        "mbarrier or race",
+    ),
     "no_wait_for_last_commits": (FEED, "i < Tile::kStages;", "i < 0;", "cta-lifetime"),
     "no_wait_for_earlier_kernel": (
         FEED,
@@ -42,7 +53,7 @@ FAULTS = {
         MULTIPLY,
         "if (P::kUp) commit(",
         "if (P::kGate) commit(",
-        "mbarrier",
+        "mbarrier or race",
     ),
     "no_wait_for_up_sums": (OUTPUT, "out.wait_for(out.shared.up_done);", "", "race"),
     "no_wait_for_staging": (OUTPUT, "wait_for_stores(); finish_tile", "finish_tile", "race"),
@@ -133,8 +144,8 @@ def test_the_kernel_as_it_is_gives_no_finding(config):
 
 @pytest.mark.parametrize(("config", "fault"), list(planted()))
 def test_fault_is_caught(config, fault, tmp_path):
-    *edit, kind = fault
-    assert kind in findings(config, edited(tmp_path, *edit))
+    *edit, kinds = fault
+    assert set(kinds.split(" or ")) & set(findings(config, edited(tmp_path, *edit)))
 
 
 def test_a_map_left_as_the_driver_made_it_is_caught(tmp_path):
