@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+
 from units import Unit
 
 DUAL_GEMM, GEMM = Unit("dual_gemm", "Nvfp4", 100), Unit("gemm", "Nvfp4", 100)
