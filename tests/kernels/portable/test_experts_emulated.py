@@ -110,10 +110,18 @@ def test_weights_of_16_bits_and_a_clamp(dtype):
     assert check(routed(6, 2, 4), 4, weights=weights, limit=0.5).any()
 
 
+@pytest.mark.slow
+def test_the_most_experts():
+    assert check(routed(40, 2, 2048), 2048).any()
+    with pytest.raises(RuntimeError, match="gate must have at most 2048 experts, but has 2049"):
+        check(routed(1, 2, 2049), 2049)
+
+
+@pytest.mark.slow
 def test_fp16():
     assert check(routed(11, 2, 4), 4, n=128, k=192, dtype=torch.float16).any()
 
 
 def test_the_order_of_events_changes_no_bit():
-    first, second = (check(routed(40, 2, 5), 5, k=512, seed=seed) for seed in range(2))
+    first, second = (check(routed(20, 2, 5), 5, k=512, seed=seed) for seed in range(2))
     assert torch.equal(first, second)

@@ -7,6 +7,7 @@ import torch
 
 import cases
 from nvfp4_dual_gemm.emulator import api
+from sources import edited
 
 CONFIGS = ["mma8", "mma16", "mma24"]
 LARGE = [cases.ragged_129_rows, cases.ragged_384_rows, cases.ragged_127_rows]
@@ -44,6 +45,7 @@ def test_every_config(config, shape, sms):
     cases.assert_right(kernel(config=config, sms=sms), cases.random_data(*shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", CONFIGS)
 def test_within_99_kb_of_shared_memory(config):
     cases.assert_right(kernel(config=config, arch=86), cases.random_data(19, 72, 1088))
@@ -54,3 +56,28 @@ def test_the_order_of_events_changes_no_bit():
         cases.assert_right(kernel(seed=seed), cases.random_data(9, 72, 2048)) for seed in range(3)
     )
     assert all(torch.equal(cases.bits(first), cases.bits(other)) for other in others)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        pytest.param("kernel", "if (u) ptx::cp_async_wait<kUnits - 1>();", "", id="no_wait"),
+        pytest.param(
+            "kernel", "__syncwarp(); feed.load_unit(u);", "feed.load_unit(u);", id="early_refill"
+        ),
+        pytest.param(
+            "kernel",
+            "ptx::bar_sync(team, 32 * parts); for (int i",
+            "for (int i",
+            id="sums_overwritten",
+        ),
+        pytest.param("kernel", "ptx::griddepcontrol_wait();", "", id="reads_too_soon"),
+        pytest.param("feed", "weight_rows[u] < p.n && ", "", id="rows_past_n"),
+    ],
+)
+def test_a_broken_kernel_is_caught(tmp_path, file, old, new):
+    broken = edited(tmp_path, f"portable/{file}.cuh", old, new)
+    run = kernel(config="mma24", arch=120, sms=1, include=[broken])
+    with pytest.raises(api.Fault):
+        run(cases.random_data(19, 8, 4096))
