@@ -74,10 +74,10 @@ def test_check_and_cost_emulate_the_source_that_they_are_given(tmp_path, capsys)
 
 
 def test_cost_prints_the_counts(capsys):
-    assert main(["cost", "--shape", "256x128x256", "--json"]) == 0
+    assert main(["cost", "--shape", "256x512x1024", "--json"]) == 0
     counts = json.loads(capsys.readouterr().out)
     assert all(counts[key] > 0 for key in ("ctas", "smem_fill_bytes", "mma_cycles"))
-    assert main(["cost", "--shape", "256x128x256"]) == 0
+    assert main(["cost", "--shape", "256x512x1024"]) == 0
     text = capsys.readouterr().out
     assert "not timed" in text and all(key in text for key in counts)
 
