@@ -27,12 +27,13 @@ struct Schedule {
         if (w % size) continue;
         const u32 teams = w / size * gpu.sms, across = Cut(strips, units, teams).across;
         const int64_t last = strips * across - 1;
-        const double tokens = 0.14 * g, unit = 0.18 + 0.04 * g, meeting = 0.5;
+        const double tokens = 0.14 * g, unit = 0.17 + 0.031 * g, meeting = 0.4;
         const double sm =
             (last / gpu.sms + 1) * (steps * (tokens + unit * units / across) + size * meeting) / 4;
-        const double step = tokens + unit * ceil_div(units, across);
+        const double step = 1.9 * (tokens + unit * ceil_div(units, across));
         const double warp = (last / teams + 1) * (ceil_div(steps, size) * step + meeting);
-        const double time = 3.3 + 0.03 * w + std::max(sm + 0.3 * warp, warp + 0.3 * sm);
+        const double start = 2.2 + 0.05 * w + 0.54 * std::min(sm, 3.0);
+        const double time = start + std::max(sm, warp) + 0.18 * std::min(sm, warp);
         if (time < us) us = time, warps = w, parts = size;
       }
     }
