@@ -228,19 +228,19 @@ SOURCES["core/problem.h"] = r"""
 namespace nvfp4 {
 
 struct Operand {
-  const void* data;  // Rows of E2M1 codes, two to a byte.
+  const void* data;
   int64_t row_stride_bytes, batch_stride_bytes;
-  const void* scales;  // In the blocks of core/format.h. A batch's blocks are dense, K fastest.
+  const void* scales;
   int64_t scales_batch_stride_bytes;
 };
 
 struct Problem {
-  int m, n, k, l;  // Any may be zero. n is a multiple of 8, and k of 64.
+  int m, n, k, l;
   Operand a, b1, b2;
-  void* c;  // Dense (l, m, n), at a multiple of 16 bytes.
+  void* c;
 };
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/error.h"] = r"""
@@ -280,7 +280,7 @@ inline void check_cuda(cudaError_t status, const char* call) {
 
 #define NVFP4_CHECK_CUDA(call) ::nvfp4::check_cuda(call, #call)
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/rules.h"] = r"""
@@ -302,19 +302,19 @@ inline constexpr int kMaxRank = 6;
 
 struct TensorView {
   void* data;
-  const char* dtype;  // As torch prints it, without "torch.".
-  int device;         // The CUDA ordinal, or -1 for anything else.
-  int rank;           // May exceed kMaxRank; the further dimensions are then left out.
+  const char* dtype;
+  int device;
+  int rank;
   int64_t sizes[kMaxRank];
-  int64_t strides[kMaxRank];  // In elements.
+  int64_t strides[kMaxRank];
 };
 
 namespace checks {
 
 using Dims = std::initializer_list<int64_t>;
 
-inline constexpr int kAlignmentBytes = 16;       // What TMA asks of addresses and strides.
-inline constexpr int64_t kMaxSize = 2000000000;  // Still an int when rounded up to whole tiles.
+inline constexpr int kAlignmentBytes = 16;
+inline constexpr int64_t kMaxSize = 2000000000;
 
 inline std::string tuple_text(const int64_t* values, int count) {
   std::string text = "(";
@@ -413,8 +413,8 @@ inline void require_apart(const char* output_name, const TensorView& output, con
           " must not share memory with an input, but overlaps ", name);
 }
 
-}  // namespace checks
-}  // namespace nvfp4
+}
+}
 """
 
 SOURCES["contest/arguments.h"] = r"""
@@ -441,9 +441,8 @@ inline void add_scales(Operand& operand, const char* name, const TensorView& t, 
       checked_stride(name, t, 5, "batch", row_blocks * k_blocks * block_bytes);
 }
 
-}  // namespace checks
+}
 
-// Takes a, b1, b2, their blocked scales, and c.
 inline Problem contest_problem(const TensorView (&t)[7]) {
   using namespace checks;
   static constexpr const char* kNames[] = {
@@ -474,7 +473,7 @@ inline Problem contest_problem(const TensorView (&t)[7]) {
   return p;
 }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/plan.h"] = r"""
@@ -489,14 +488,14 @@ SOURCES["core/plan.h"] = r"""
 namespace nvfp4 {
 
 struct Plan {
-  const void* kernel = nullptr;  // Null when the output is empty.
+  const void* kernel = nullptr;
   unsigned ctas = 0;
   unsigned ctas_per_cluster = 1;
   unsigned threads = 0;
   unsigned shared_bytes = 0;
   size_t workspace_bytes = 0;
-  size_t workspace_offset = 0;              // Where in `params` its address goes.
-  alignas(128) unsigned char params[1152];  // The kernel's only argument.
+  size_t workspace_offset = 0;
+  alignas(128) unsigned char params[1280];
 
   void set_workspace(void* address) {
     std::memcpy(params + workspace_offset, &address, sizeof address);
@@ -514,7 +513,7 @@ Plan make_plan(void (*kernel)(Params), const Params& params, int64_t ctas,
   return plan;
 }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/config.h"] = r"""
@@ -531,14 +530,14 @@ namespace nvfp4 {
 
 struct Gpu {
   int sms;
-  int shared_bytes;  // The most that a CTA may ask for.
+  int shared_bytes;
 };
 
 template <class P>
 struct Config {
   std::string_view name;
   bool (*supports)(const P&, const Gpu&);
-  double (*estimate_us)(const P&, const Gpu&);  // Ranks configs on shapes that are in no table.
+  double (*estimate_us)(const P&, const Gpu&);
   Plan (*plan)(const P&, const Gpu&);
 };
 
@@ -550,7 +549,7 @@ struct Choice {
   std::string_view config;
 };
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["contest/kernels.h"] = r"""
@@ -561,12 +560,11 @@ SOURCES["contest/kernels.h"] = r"""
 
 namespace nvfp4 {
 
-// Plans `problem` for the current device. An empty `config` asks for the best one for the shape.
 Plan plan(const Problem& problem, std::string_view config = {});
 
 std::vector<std::string> config_names();
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/format.h"] = r"""
@@ -587,7 +585,7 @@ __host__ __device__ constexpr int scale_word_offset(unsigned row) {
 
 __host__ __device__ constexpr int ceil_div(int x, int y) { return (x - 1) / y + 1; }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/launch.h"] = r"""
@@ -601,7 +599,7 @@ SOURCES["core/launch.h"] = r"""
 namespace nvfp4 {
 
 inline void allow_shared_memory(const Plan& plan) {
-  thread_local std::pair<const void*, int> allowed;  // The latest kernel, and its device.
+  thread_local std::pair<const void*, int> allowed;
   int device;
   NVFP4_CHECK_CUDA(cudaGetDevice(&device));
   if (allowed == std::pair(plan.kernel, device)) return;
@@ -630,7 +628,7 @@ inline void enqueue(const Plan& plan, cudaLaunchConfig_t launch = {},
   NVFP4_CHECK_CUDA(cudaLaunchKernelExC(&launch, plan.kernel, arguments));
 }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/torch_view.h"] = r"""
@@ -667,7 +665,7 @@ inline const char* dtype_name(c10::ScalarType type) {
 
 inline TensorView view_of(const at::TensorBase& tensor) {
   TensorView view{nullptr, "none", -1};
-  if (!tensor.is_cuda()) return view;  // That is the first thing refused. None arrives here too.
+  if (!tensor.is_cuda()) return view;
   view.dtype = dtype_name(tensor.scalar_type());
   view.device = tensor.get_device();
   view.data = tensor.data_ptr();
@@ -677,13 +675,11 @@ inline TensorView view_of(const at::TensorBase& tensor) {
   return view;
 }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["contest/launcher.cpp"] = r"""
 // The host half of submission.py: it checks the tensors, plans the launch and enqueues it on CUDA's
-// default queue, as the contest requires. It includes as little of torch as it can, since those
-// headers are most of the build time.
 #include <ATen/core/Tensor.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
@@ -704,7 +700,7 @@ void run(const at::Tensor& a, const at::Tensor& b1, const at::Tensor& b2, const 
                                            view_of(sfb1), view_of(sfb2), view_of(c)});
   const c10::DeviceGuard on_their_gpu(a.device());
   Plan launch = plan(problem, config);
-  at::Tensor workspace;  // Once it is freed, torch reuses it only behind this launch.
+  at::Tensor workspace;
   if (launch.workspace_bytes) {
     workspace = c.new_empty(ceil_div(launch.workspace_bytes, c.element_size()));
     launch.set_workspace(workspace.data_ptr());
@@ -712,8 +708,6 @@ void run(const at::Tensor& a, const at::Tensor& b1, const at::Tensor& b2, const 
   enqueue(launch);
 }
 
-// The name holds a hash of the source, since torch aborts if one name is registered twice.
-// TORCH_LIBRARY pastes its argument, so it takes this second macro to expand the name first.
 #define NVFP4_LIBRARY(name, library) TORCH_LIBRARY(name, library)
 
 NVFP4_LIBRARY(TORCH_EXTENSION_NAME, library) {
@@ -724,8 +718,8 @@ NVFP4_LIBRARY(TORCH_EXTENSION_NAME, library) {
   library.def("config_names", &config_names);
 }
 
-}  // namespace
-}  // namespace nvfp4
+}
+}
 """
 
 SOURCES["ptx/math.cuh"] = r"""
@@ -757,7 +751,7 @@ __device__ inline uint32_t lop3_select(uint32_t mask, uint32_t ones, uint32_t ze
   return ones;
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["core/decode.cuh"] = r"""
@@ -776,7 +770,7 @@ static __constant__ uint32_t times_2[] = {2, 2}, times_256 = 256;
 struct ToFloat16 {
   using Element = __half;
   using Pair = __half2;
-  static constexpr float kShortBy = 0x1p14f;  // The true values over the decoded ones.
+  static constexpr float kShortBy = 0x1p14f;
 
   __device__ static Pair scales(uint32_t bytes) {
 #if __CUDA_ARCH__ >= 890
@@ -807,7 +801,7 @@ struct Nvfp4 {
   static constexpr float kSumScale = Decode::kShortBy * Decode::kShortBy;
 };
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["ptx/cluster.cuh"] = r"""
@@ -826,6 +820,12 @@ __device__ inline bool elect_sync() {
 }
 
 __device__ inline int warp_index() { return __shfl_sync(0xffffffff, threadIdx.x / 32, 0); }
+
+__device__ inline uint32_t fresh_tid() {
+  uint32_t tid;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(tid));
+  return tid;
+}
 
 __device__ inline uint32_t mapa(uint32_t address, uint32_t rank) {
   uint32_t mapped;
@@ -861,7 +861,7 @@ __device__ inline void griddepcontrol_launch_dependents() {
 #endif
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["core/zero_fill.cuh"] = r"""
@@ -896,7 +896,7 @@ static Plan plan_zero_fill(const Problem& p) {
   return make_plan(zero_fill_kernel, params, ctas, 1, kThreads, 0);
 }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/dispatch.cuh"] = r"""
@@ -961,7 +961,7 @@ Plan dispatch(const Configs<P>& configs, const P& p, std::string_view name = {})
   return choose(configs, p, gpu, given).plan(p, gpu);
 }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["epilogue/silu.cuh"] = r"""
@@ -1058,7 +1058,7 @@ struct Divisor {
   __device__ uint32_t quotient(uint32_t x) const { return uint64_t{x} * multiplier >> shift; }
 };
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["portable/tile.cuh"] = r"""
@@ -1215,7 +1215,7 @@ __device__ inline void bar_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["ptx/mma.cuh"] = r"""
@@ -1260,7 +1260,7 @@ __device__ void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["portable/feed.cuh"] = r"""
@@ -1583,13 +1583,13 @@ SOURCES["contest/sm90_table.h"] = r"""
 namespace nvfp4::sm90 {
 
 constexpr Choice kTable[] = {
-    {256, 4096, 7168, "128x128/2"},  // Timed on NVIDIA H200.
-    {512, 4096, 7168, "128x128"},    // Timed on NVIDIA H200.
-    {256, 3072, 4096, "128x96/2"},   // Timed on NVIDIA H200.
-    {512, 3072, 7168, "128x96"},     // Timed on NVIDIA H200.
+    {256, 4096, 7168, "128x128/2"},
+    {512, 4096, 7168, "128x128"},
+    {256, 3072, 4096, "128x96/2"},
+    {512, 3072, 7168, "128x96"},
 };
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["core/pipeline.cuh"] = r"""
@@ -1604,7 +1604,7 @@ namespace nvfp4 {
 
 inline constexpr int kStageK = 256;
 inline constexpr int kStepsPerStage = kStageK / kScaleBlockK;
-inline constexpr int kStageRowBytes = kStageK / 2;  // One row of TMA's widest swizzle.
+inline constexpr int kStageRowBytes = kStageK / 2;
 inline constexpr int kStageScaleBytes = kStepsPerStage * kScaleBlockBytes;
 
 inline constexpr int kSharedCapacityBytes = 227 * 1024;
@@ -1624,7 +1624,7 @@ struct RingCursor {
   }
 };
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/tensor_map.h"] = r"""
@@ -1673,7 +1673,7 @@ inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type,
   require(status == CUDA_SUCCESS, "cuTensorMapEncodeTiled failed with CUresult ", int(status));
   keep_loads_within_span(map, extents[0] * element_bytes + (extents[1] - 1) * stride_bytes[0] +
                                   (extents[2] - 1) * stride_bytes[1]);
-  return CUtensorMap(map);  // A copy, as g++ may not align the caller's temporary for the driver.
+  return CUtensorMap(map);
 }
 
 inline CUtensorMap codes_map(const Problem& p, const Operand& codes, int rows, int box_rows) {
@@ -1699,7 +1699,7 @@ inline CUtensorMap output_map(const Problem& p, int box_columns, int box_rows,
                            {row_bytes, row_bytes * p.m}, {box_columns, box_rows}, swizzle);
 }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["ptx/mbarrier.cuh"] = r"""
@@ -1720,6 +1720,14 @@ __device__ inline void fence_mbarrier_init() {
 
 __device__ inline void mbarrier_arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+__device__ inline void mbarrier_arrive_if(bool wanted, uint32_t barrier) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+          barrier),
+      "r"(uint32_t{wanted})
+      : "memory");
 }
 
 __device__ inline void mbarrier_arrive_cluster(uint32_t barrier) {
@@ -1743,7 +1751,7 @@ __device__ inline void mbarrier_wait(uint32_t barrier, uint32_t parity) {
       : "memory");
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["ptx/tma.cuh"] = r"""
@@ -1804,7 +1812,7 @@ __device__ inline void bulk_wait_group_read() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["sm90/packed.cuh"] = r"""
@@ -1897,9 +1905,11 @@ struct PackedRing {
     ptx::mbarrier_wait(shared_address(&loaded[at.stage]), at.phase);
   }
 
-  // For a whole warp, whose reads must be behind a warp barrier.
-  __device__ void release(Cursor at) {
-    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(shared_address(&free[at.stage]));
+  // For a whole warp, once it has used what it read: TMA can overtake a read that is still queued.
+  __device__ void release(Cursor& at, bool wanted = true) {
+    ptx::mbarrier_arrive_if(wanted & (threadIdx.x % 32 == 0), shared_address(&free[at.stage]));
+    at.stage += wanted;
+    if (at.stage == kStages) at.stage = 0, at.phase ^= 1;
   }
 };
 
@@ -1918,7 +1928,7 @@ struct RowOffsets {
 
   // `row` counts from the stage's first, which is `first_row` in its matrix.
   __device__ RowOffsets(uint32_t row, uint32_t first_row) {
-    const uint32_t lane = threadIdx.x % 4, scale_row = first_row % kScaleBlockRows + row;
+    const uint32_t lane = ptx::fresh_tid() % 4, scale_row = first_row % kScaleBlockRows + row;
     codes = row * kStageRowBytes + (lane ^ row % 8) * 16;
     scales = scale_row / kScaleBlockRows * kStageScaleBytes + scale_word_offset(scale_row) +
              lane / 2 * kScaleBlockBytes + lane % 2 * 2;
@@ -1929,11 +1939,11 @@ struct RowOffsets {
 template <class Decode>
 class RowShare {
  public:
-  // `next` counts rows on from that of `at`, within an aligned run.
+  // The row is that of `at`, exclusive-or `next`.
   template <class Stage>
   __device__ void load(const Stage& stage, int half, RowOffsets at, int matrix = 0, int next = 0) {
-    const uint32_t codes = (at.codes ^ (4 * half ^ next) * 16) + next * kStageRowBytes;
-    const uint32_t scales = at.scales + half * kStageScaleBytes / 2 + scale_word_offset(next);
+    const uint32_t codes = at.codes ^ (4 * half ^ next) * 16 ^ next * kStageRowBytes;
+    const uint32_t scales = (at.scales ^ scale_word_offset(next)) + half * kStageScaleBytes / 2;
     codes_ = ptx::ld_shared_v4(shared_address(stage.codes[matrix]) + codes);
     scales_ = ptx::ld_shared_u16(shared_address(stage.scales[matrix]) + scales);
   }
@@ -2009,23 +2019,32 @@ struct TileOrder {
 // Part of a tile's K, counted in halves of a stage.
 struct Piece {
   uint32_t tile, first, halves;
+  bool finishes = true;  // It reaches the end of K.
 };
 
 struct Schedule {
-  uint32_t workers, shared_tiles, tile_halves;
-  Divisor tile_grains;
-  uint32_t range, longer_ranges;  // In grains. The first few ranges have one more.
-
-  Schedule(uint32_t workers, uint32_t shared_tiles, uint32_t halves, uint32_t grains)
-      : workers(workers),
-        shared_tiles(shared_tiles),
-        tile_halves(halves),
-        tile_grains(grains),
-        range(shared_tiles * grains / workers),
-        longer_ranges(shared_tiles * grains % workers) {}
+  uint32_t shared_tiles, shared_grains, tile_halves;
+  Divisor workers, tile_grains;
 
   __device__ uint32_t range_start(uint32_t worker) const {
-    return worker * range + min(worker, longer_ranges);
+    return workers.quotient(worker * shared_grains);
+  }
+
+  __device__ uint32_t tile_start(uint32_t grain) const {
+    return tile_grains.quotient(grain) * tile_grains.value;
+  }
+
+  // Whether a worker's range stops short of the end of a tile.
+  __device__ bool sends(uint32_t worker) const {
+    return tile_start(range_start(worker + 1)) != range_start(worker + 1);
+  }
+
+  // How many workers, at most 32, have parts of a tile that this one finishes. For a whole warp.
+  __device__ uint32_t senders(uint32_t worker) const {
+    const uint32_t origin = tile_start(range_start(worker)), back = threadIdx.x % 32;
+    const bool finishes = range_start(worker + 1) >= origin + tile_grains.value;
+    return __popc(
+        __ballot_sync(~0u, finishes && back < worker && range_start(worker - back) > origin));
   }
 
   // Calls visit(piece) for all of a worker's work. It takes its range backwards: the one piece that
@@ -2037,12 +2056,14 @@ struct Schedule {
          tile < whole_tiles || end > start;) {
       Piece piece{tile, 0, tile_halves};
       if (tile < whole_tiles) {
-        tile += workers;
+        tile += workers.value;
       } else {
-        const uint32_t shared = tile_grains.quotient(end - 1), origin = shared * tile_grains.value;
+        const uint32_t shared = tile_grains.quotient(end - 1), origin = tile_start(end - 1);
         const uint32_t from = max(start, origin);
         const uint32_t first = (from - origin) * kGrain;
-        piece = {whole_tiles + shared, first, min((end - from) * kGrain, tile_halves - first)};
+        piece = {whole_tiles + shared, first, (end - from) * kGrain,
+                 end - origin == tile_grains.value};
+        if (kGrain > 1) piece.halves = min(piece.halves, tile_halves - first);
         end = from;
       }
       visit(piece);
@@ -2050,15 +2071,16 @@ struct Schedule {
   }
 };
 
-// Calls visit(half, left) for each half of a piece: which of its stage it is, and how many follow.
+// Calls visit(half, left) for each half of a piece: which of its stage it is, and how many halves
+// follow that stage, or -1 if it is short. Returns whether the last stage was whole. Each test here
+// shows in the time.
 template <class Visit>
-__device__ void walk_halves(uint32_t halves, Visit visit) {
+__device__ bool walk_halves(int halves, Visit visit) {
+  int left = halves - 2;
 #pragma unroll 1
-  do {
-    visit(0, --halves);
-    if (halves == 0) break;
-    visit(1, --halves);
-  } while (halves > 0);
+  for (; left >= 0; left -= 2) visit(0, left), visit(1, left);
+  if (left == -1) visit(0, -1);
+  return left != -1;
 }
 
 }  // namespace nvfp4::sm90
@@ -2088,10 +2110,10 @@ enum class Pairing {
 };
 
 // How kRows rows of A reach the decoder. The library has another source, for 16-bit activations.
-template <int kRows, class Activations, bool kPacked = Activations::kPacked>
+template <int kRows, int kStages, class Activations, bool kPacked = Activations::kPacked>
 struct SourceOfA;
 
-template <class Op_, int kRows_, int kColumns, Pairing kPairing>
+template <class Op_, int kRows_, int kColumns, Pairing kPairing, bool kMayShare>
 struct TileConfig {
   using Op = Op_;
   using Epilogue = typename Op::Epilogue;
@@ -2100,6 +2122,7 @@ struct TileConfig {
   static constexpr int kRows = kRows_;
   static constexpr bool kSharesA = kPairing == Pairing::kShareA;
   static constexpr bool kSplitsK = kPairing == Pairing::kSplitK;
+  static constexpr bool kSharesTiles = !kSplitsK && !Op::kRouted && kMayShare;
   static constexpr int kCtas = kPairing == Pairing::kNone ? 1 : kPairCtas;
   static constexpr int kDecodedRows = kSharesA ? kRows / kPairCtas : kRows;
   static constexpr int kOutputRows = kSplitsK ? kRows / kPairCtas : kRows;
@@ -2120,7 +2143,7 @@ struct TileConfig {
   using Sums = float[kPanelsEach][kRows / 2];
 
   using Order = TileOrder<kRows, kSharesA ? kPairCtas * kWidth : kWidth, Op::kRouted>;
-  using Source = SourceOfA<kDecodedRows, typename Op::Activations>;
+  using Source = SourceOfA<kDecodedRows, (kRows > 96 ? 2 : 3), typename Op::Activations>;
   using WeightStage = PackedStage<kProducts, kWidth>;
 
   // A thread's registers by role. A CTA starts with equal shares. All are multiples of 8.
@@ -2133,18 +2156,19 @@ struct TileConfig {
   static constexpr int kSlotRowBytes = 128;
   using Slot = uint8_t[kRows * kSlotRowBytes];
 
-  // A consumer's outputs on their way to c, where a warp has less than a sector of each row. The
-  // padding spreads the rows over the banks.
+  // A tray holds a consumer's outputs on their way to c. See sm90/output.cuh.
   using Output = typename Epilogue::Output;
-  static constexpr bool kHasTrays = 8 * kRun * sizeof(Output) < 32 && !kSplitsK;
-  using Tray = uint4[kHasTrays ? kRows : 1][kPanelColumns / 8 + 1];
+  static constexpr bool kHasTrays =
+      Epilogue::kGated && !Op::kRouted && !kSplitsK && kRows > 64 && kRows <= 128 * 128 / kColumns;
+  static constexpr int kTrayColumns = kPanelsEach * kPanelColumns;
+  using Trays = uint16_t[kConsumers][kHasTrays ? kRows * kTrayColumns : 1];
 
   // A tile is cut along K at multiples of this many halves of a stage. Where memory is the limit,
   // loads must take whole lines of 128 bytes.
   static constexpr int kGrain = kRows > 64 ? 1 : 2;
 
-  static constexpr int kBarrierBytes = 2 * 1024;
-  static constexpr int kStages = (kSharedCapacityBytes - kBarrierBytes - kConsumers * sizeof(Tray) -
+  static constexpr int kBarrierBytes = (kHasTrays ? 2 : 3) * 1024;  // With the padding around them.
+  static constexpr int kStages = (kSharedCapacityBytes - kBarrierBytes - sizeof(Trays) -
                                   sizeof(typename Source::Shared) - kStepsPerStage * sizeof(Slot)) /
                                  sizeof(WeightStage);
   using Weights = PackedRing<WeightStage, kStages>;
@@ -2152,11 +2176,11 @@ struct TileConfig {
   struct Shared {
     Weights weights;
     Slot slots[kStepsPerStage];
+    Trays trays;
     typename Source::Shared a;
-    Tray trays[kConsumers];
     uint64_t slot_written[kStepsPerStage], slot_ready[kStepsPerStage],
         slot_consumed[kStepsPerStage];
-    uint64_t peer_has_room[1], peer_sums_arrived[kConsumers];
+    uint64_t peer_has_room[1], sums_sent[kConsumers], sums_arrived[kConsumers];
   };
 
   static_assert(kRows % 16 == 0);
@@ -2167,6 +2191,7 @@ template <class Tile>
 struct Params {
   typename Tile::WeightStage::Maps weights;
   typename Tile::Source::Params a;
+  CUtensorMap tray_map;
   typename Tile::Order order;
   Schedule schedule;
   ptx::CachePolicy weight_policy, a_policy;
@@ -2189,13 +2214,17 @@ struct Cta {
     if constexpr (Tile::kSplitsK) {
       const uint32_t halves = (params.schedule.tile_grains.value + 1) / 2 * Tile::kGrain;
       visit(Piece{worker, rank * halves, halves});  // Past K, all is zero.
+    } else if constexpr (!Tile::kSharesTiles) {
+      for (uint32_t tile = worker; tile < params.order.size(); tile += gridDim.x / Tile::kCtas) {
+        visit(Piece{tile, 0, params.schedule.tile_halves});
+      }
     } else {
       params.schedule.template for_each<Tile::kGrain>(worker, params.order.size(), visit);
     }
   }
 
-  __device__ Place locate(Piece piece) const {
-    Place place = params.order.locate(piece.tile);
+  __device__ Place locate(uint32_t tile) const {
+    Place place = params.order.locate(tile);
     if (Tile::kSharesA) place.column += rank * Tile::kWidth;
     return place;
   }
@@ -2236,7 +2265,7 @@ __device__ inline void add_four(float* sums, float4 more) {
   sums[0] += more.x, sums[1] += more.y, sums[2] += more.z, sums[3] += more.w;
 }
 
-// What one warp leaves in the workspace for its twin in the CTA that has the end of a shared tile.
+// What a consumer leaves in the workspace for its twin in the CTA that ends a shared tile.
 //
 // The workspace arrives holding anything, and clearing it would cost a launch. So the flag is a
 // 64-bit ticket drawn for this launch, which the reader erases in case a graph replays the launch.
@@ -2244,46 +2273,59 @@ __device__ inline void add_four(float* sums, float4 more) {
 template <class Tile>
 struct Parcel {
   static constexpr int kFours = Tile::kRows / 8;
-  float4 fours[Tile::kPanelsEach][kFours][32];
+  float4 fours[Tile::kPanelsEach * kFours][kWarpgroupThreads];
   alignas(128) uint64_t flag;
 
-  __device__ static Parcel& of(const Cta<Tile>& cta, uint32_t workers_back, int warp) {
+  __device__ static Parcel& of(const Cta<Tile>& cta, uint32_t workers_back, int consumer) {
     const uint32_t sender = blockIdx.x - workers_back * Tile::kCtas;
-    return static_cast<Parcel*>(cta.params.workspace)[sender * Tile::kConsumerWarps + warp];
+    return static_cast<Parcel*>(cta.params.workspace)[sender * Tile::kConsumers + consumer];
   }
 
   template <class Visit>
   __device__ void for_each(typename Tile::Sums& sums, Visit visit) {
+    const uint32_t thread = ptx::fresh_tid() % kWarpgroupThreads;
 #pragma unroll
     for (int i = 0; i < Tile::kPanelsEach * kFours; ++i) {
-      visit(&sums[i / kFours][i % kFours * 4], &fours[i / kFours][i % kFours][threadIdx.x % 32]);
+      visit(&sums[i / kFours][i % kFours * 4], &fours[i][thread]);
     }
   }
 
-  __device__ static void send(const Cta<Tile>& cta, typename Tile::Sums& sums, int warp) {
-    Parcel& parcel = of(cta, 0, warp);
-    parcel.for_each(sums, [](float* s, float4* to) { __stcg(to, {s[0], s[1], s[2], s[3]}); });
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) ptx::st_release_gpu(&parcel.flag, cta.params.ticket);
+  __device__ static void send(const Cta<Tile>& cta, typename Tile::Sums& sums, int consumer) {
+    of(cta, 0, consumer).for_each(sums, [](float* s, float4* to) {
+      __stcg(to, {s[0], s[1], s[2], s[3]});
+    });
+    ptx::mbarrier_arrive(shared_address(&cta.shared.sums_sent[consumer]));
   }
 
-  // Adds the first `halves` of the tile, which at most 32 workers before this one have summed.
-  __device__ static void collect(const Cta<Tile>& cta, typename Tile::Sums& sums, uint32_t halves,
-                                 int warp) {
-    const Schedule& schedule = cta.params.schedule;
-    const uint32_t lane = threadIdx.x % 32,
-                   origin = schedule.range_start(cta.worker) - halves / Tile::kGrain;
-    const bool sent = lane < cta.worker && schedule.range_start(cta.worker - lane) > origin;
-    if (sent) {
-      uint64_t* flag = &of(cta, lane + 1, warp).flag;
-      while (ptx::ld_acquire_gpu(flag) != cta.params.ticket) continue;
-      *flag = 0;
-    }
-    __syncwarp();
-    const int senders = __popc(__ballot_sync(~0u, sent));
-#pragma unroll(Tile::kPanelsEach* kFours <= 4 ? 2 : 1)
+  __device__ static void collect(const Cta<Tile>& cta, typename Tile::Sums& sums, int consumer) {
+    const int senders = cta.params.schedule.senders(cta.worker);
+    ptx::mbarrier_wait(shared_address(&cta.shared.sums_arrived[consumer]), 0);
+#pragma unroll(kFours <= 4 ? 2 : 1)
     for (int back = 1; back <= senders; ++back) {
-      of(cta, back, warp).for_each(sums, [](float* s, float4* from) { add_four(s, __ldcg(from)); });
+      of(cta, back, consumer).for_each(sums, [](float* s, float4* from) {
+        add_four(s, __ldcg(from));
+      });
+    }
+  }
+
+  // The flags, whose fences and polls would stall a consumer, are left to a warp that has finished.
+  __device__ static void signal(const Cta<Tile>& cta) {
+    const Schedule& schedule = cta.params.schedule;
+    const uint32_t lane = threadIdx.x % 32, senders = schedule.senders(cta.worker);
+#pragma unroll 1
+    for (int consumer = 0; consumer < Tile::kConsumers && schedule.sends(cta.worker); ++consumer) {
+      ptx::mbarrier_wait(shared_address(&cta.shared.sums_sent[consumer]), 0);
+      if (lane == 0) ptx::st_release_gpu(&of(cta, 0, consumer).flag, cta.params.ticket);
+    }
+#pragma unroll 1
+    for (int consumer = 0; consumer < Tile::kConsumers && senders > 0; ++consumer) {
+      if (lane < senders) {
+        uint64_t* flag = &of(cta, lane + 1, consumer).flag;
+        while (ptx::ld_acquire_gpu(flag) != cta.params.ticket) continue;
+        *flag = 0;
+      }
+      __syncwarp();
+      if (lane == 0) ptx::mbarrier_arrive(shared_address(&cta.shared.sums_arrived[consumer]));
     }
   }
 };
@@ -2305,8 +2347,7 @@ __device__ void swap_halves(const Cta<Tile>& cta, typename Tile::Sums& sums, uin
         cta.shared.weights.stages[((halves + 1) / 2 + panel % kFreeStages) % Tile::kStages];
     return reinterpret_cast<Inbox*>(&stage)[panel / kFreeStages][four][thread];
   };
-  const uint32_t arrived = shared_address(&cta.shared.peer_sums_arrived[consumer]),
-                 peer = cta.rank ^ 1;
+  const uint32_t arrived = shared_address(&cta.shared.sums_arrived[consumer]), peer = cta.rank ^ 1;
   if (thread == 0) ptx::mbarrier_arrive_expect_tx(arrived, Tile::kPanelsEach * sizeof(Inbox));
   ptx::mbarrier_wait(shared_address(cta.shared.peer_has_room), 0);
 #pragma unroll
@@ -2347,7 +2388,7 @@ __device__ auto run_loader(const Cta<Tile>& cta, Ring& ring, const Maps& maps,
   int until_pause = Tile::kRows > 64 ? 1 : 2;
   typename Ring::Cursor at;
   cta.for_each_piece([&](Piece piece) {
-    const Place place = cta.locate(piece);
+    const Place place = cta.locate(piece.tile);
 #pragma unroll 1
     for (uint32_t half = piece.first; half < piece.first + piece.halves; half += 2, at.advance()) {
       ring.wait_until_free(at);
@@ -2380,10 +2421,10 @@ struct SlotWriter {
   }
 };
 
-template <int kRows, class Activations>
-struct SourceOfA<kRows, Activations, true> {
+template <int kRows, int kStages, class Activations>
+struct SourceOfA<kRows, kStages, Activations, true> {
   using Stage = PackedStage<1, kRows>;
-  using Shared = PackedRing<Stage, (kRows > 64 ? 2 : 3)>;
+  using Shared = PackedRing<Stage, kStages>;
   using Params = typename Stage::Maps;
   static constexpr int kRegisters = kRows > 96 ? 72 : 56;
 
@@ -2406,12 +2447,6 @@ struct SourceOfA<kRows, Activations, true> {
   template <class Tile>
   __device__ static void decode(const Cta<Tile>& cta, SlotWriter<Tile>& slots, int warp) {
     constexpr int kTurnRows = 8 * kWarpgroupWarps, kTurns = ceil_div(kRows, kTurnRows);
-    const auto each_turn = [&](auto visit) {
-#pragma unroll
-      for (int i = 0; i < kTurns; ++i) {
-        if ((i + 1) * kTurnRows <= kRows || 8 * warp < kRows % kTurnRows) visit(i);
-      }
-    };
     const int lane = threadIdx.x % 32, stored_row = quad_row<1>(lane % 8);
     const uint32_t to =
         (8 * warp + stored_row) * Tile::kSlotRowBytes + (lane / 8 ^ stored_row) * 16;
@@ -2419,27 +2454,32 @@ struct SourceOfA<kRows, Activations, true> {
     typename Shared::Cursor at;
 
     cta.for_each_piece([&](Piece piece) {
-      const uint32_t first_row = cta.locate(piece).row + cta.first_decoded_row();
+      const uint32_t first_row = cta.locate(piece.tile).row + cta.first_decoded_row();
       RowOffsets from[kTurns];
-      each_turn([&](int i) {
-        from[i] = {cta.source_row(i * kTurnRows + 8 * warp) + quad_row<1>(lane / 4), first_row};
-      });
-      walk_halves(piece.halves, [&](int half, uint32_t left) {
+      for (int i = 0; i < kTurns; ++i) {
+        // A turn past the last row reads, for nothing, from the scales that follow it.
+        const uint32_t row = i * kTurnRows + 8u * warp % (kRows < kTurnRows ? kRows : kTurnRows);
+        from[i] = {cta.source_row(row) + quad_row<1>(lane / 4), first_row};
+      }
+      const bool whole = walk_halves(piece.halves, [&](int half, int) {
         RowShare<typename Tile::Decode> rows[kTurns];
         if (half == 0) ring.wait_until_loaded(at);
-        each_turn([&](int i) { rows[i].load(ring.stages[at.stage], half, from[i]); });
+#pragma unroll
+        for (int i = 0; i < kTurns; ++i) rows[i].load(ring.stages[at.stage], half, from[i]);
 #pragma unroll
         for (int step = 2 * half; step < 2 * half + 2; ++step) {
           slots.write(step, [&](uint32_t slot) {
-            each_turn([&](int i) {
-              const uint32_t turn = slot + i * kTurnRows * Tile::kSlotRowBytes;
-              ptx::stmatrix_x4(turn + to, rows[i].decode(step, 0));
-              ptx::stmatrix_x4(turn + (to ^ 64), rows[i].decode(step, 1));
-            });
+#pragma unroll
+            for (int i = 0; i < kTurns; ++i, slot += kTurnRows * Tile::kSlotRowBytes) {
+              if (i == kRows / kTurnRows && 8 * warp >= kRows % kTurnRows) break;
+              ptx::stmatrix_x4(slot + to, rows[i].decode(step, 0));
+              ptx::stmatrix_x4(slot + (to ^ 64), rows[i].decode(step, 1));
+            }
           });
         }
-        if (half == 1 || left == 0) ring.release(at), at.advance();
+        if (half == 1) ring.release(at);
       });
+      if (!whole) ring.release(at);
     });
   }
 };
@@ -2460,7 +2500,7 @@ template <class Tile>
 __device__ void run_courier(const Cta<Tile>& cta, int courier) {
   SlotPhases phases;
   cta.for_each_piece([&](Piece piece) {
-    walk_halves(piece.halves, [&](int half, uint32_t) {
+    walk_halves(piece.halves, [&](int half, int) {
       const int step = 2 * half + courier;
       const uint32_t ready = shared_address(&cta.shared.slot_ready[step]);
       ptx::mbarrier_wait(shared_address(&cta.shared.slot_written[step]), phases.of_half[half]);
@@ -2571,7 +2611,7 @@ __device__ inline void setmaxnreg_dec() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["sm90/multiply.cuh"] = r"""
@@ -2584,10 +2624,18 @@ SOURCES["sm90/multiply.cuh"] = r"""
 
 namespace nvfp4::sm90 {
 
-// The first of a thread's kRun columns in its CTA's tile.
+// The first of a consumer thread's kRun columns in its CTA's tile.
 template <class Tile>
-__device__ int first_column(int warp) {
-  return warp * 8 * Tile::kRun + quad_row<Tile::kRun>(threadIdx.x % 32 / 4);
+__device__ int first_column() {
+  const uint32_t thread = ptx::fresh_tid() - 2 * kWarpgroupThreads;
+  return thread / 32 * 8 * Tile::kRun + quad_row<Tile::kRun>(thread % 32 / 4);
+}
+
+// It holds them in an order of its own: the jth is that column plus (j ^ twist). Rows 8 apart have
+// their scales in the same banks, and this keeps them from being read together.
+template <class Tile>
+__device__ uint32_t twist(uint32_t column) {
+  return Tile::kRows <= 128 ? column / 8 % Tile::kRun : 0;
 }
 
 // A lane's two rows of one panel. A fragment's row g comes from B1 and its row g + 8 from B2, so a
@@ -2617,13 +2665,16 @@ template <class Tile>
 class Multiplier {
  public:
   __device__ Multiplier(const Cta<Tile>& cta, int warp)
-      : shared_(cta.shared), warp_(warp), consumed_(shared_address(shared_.slot_consumed)) {
-    if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, cta.rank ^ threadIdx.x % 2);
+      : shared_(cta.shared),
+        consumer_(warp / 4u),
+        consumed_(shared_address(shared_.slot_consumed)) {
+    if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, threadIdx.x % kPairCtas);
   }
 
   // Sets `sums` to the products over one piece, whose weights start at row `column`.
   __device__ void multiply(typename Tile::Sums& sums, uint32_t halves, uint32_t column) {
-    const RowOffsets at(first_column<Tile>(warp_), Tile::kWidth % kScaleBlockRows ? column : 0);
+    const uint32_t own = first_column<Tile>();
+    const RowOffsets at(own + twist<Tile>(own), Tile::kWidth % kScaleBlockRows ? column : 0);
     auto& ring = shared_.weights;
     PanelShare<Tile> panels[Tile::kPanelsEach];
     ring.wait_until_loaded(ring_);
@@ -2634,33 +2685,32 @@ class Multiplier {
       ptx::pin_registers(sums[p]);
     }
 
-    walk_halves(halves, [&](int half, uint32_t left) {
+    const bool whole = walk_halves(halves, [&](int half, int left) {
 #pragma unroll
       for (int step = 2 * half; step < 2 * half + 2; ++step) {
 #pragma unroll
         for (int p = 0; p < Tile::kPanelsEach; ++p) {
           uint4 fragments[4];
           panels[p].decode(step, fragments);
-          if (step == 1) panels[p].load(ring.stages[ring_.stage], 1, at, p);
-          if (step == 3 && left > 0) {
-            if (p == 0) ring.wait_until_loaded(ring_);
-            panels[p].load(ring.stages[ring_.stage], 0, at, p);
-          }
+          if (step == 3 && p == 0) ring.wait_until_loaded(ring_);
+          if (step % 2) panels[p].load(ring.stages[ring_.stage], step == 1, at, p);
           if (p == 0) wait_for_slot(step);
           multiply_step(sums[p], fragments, step);
-          // The step before is now complete.
-          if (p == 0) release_slot_if(step > 0 || left + 1 < halves, (step + 3) % kStepsPerStage);
+          ptx::wgmma_wait_group<1>();
+          // The step before, if there is one, is now complete.
+          const bool any_before = step > 0 || left + 2 < int(halves);
+          if (p == 0) release_slot_if(any_before, (step + 3) % kStepsPerStage);
         }
-        if (step == 0 && left < 2) wait_for_turn();
-        // Only once its last reads have been used: TMA can overtake one that is still queued.
-        if (step == 2) ring.release(ring_), ring_.advance();
+        if (step == 0 && left <= 0) wait_for_turn();
+        // Step 3 reads the last stage again, which is cheaper than a branch.
+        if (step == 2) ring.release(ring_, left != 0);
       }
       phases_.of_half[half] ^= 1;
     });
     pass_turn();
     ptx::wgmma_wait_group<0>();
-    release_slot_if(true, halves % 2 ? 1 : 3);
-    if (halves % 2) ring.release(ring_), ring_.advance();
+    release_slot_if(true, whole ? 3 : 1);
+    ring.release(ring_);
 #pragma unroll
     for (auto& panel : sums) ptx::pin_registers(panel);
   }
@@ -2670,7 +2720,7 @@ class Multiplier {
     ptx::mbarrier_wait(shared_address(&shared_.slot_ready[step]), phases_.of_half[step / 2]);
   }
 
-  // Starts one panel's four wgmmas for a step, and waits for the four before them.
+  // Starts one panel's four wgmmas for a step.
   __device__ void multiply_step(float (&sums)[Tile::kRows / 2], const uint4 (&fragments)[4],
                                 int step) const {
     const uint64_t slot = ptx::wgmma_descriptor(shared_address(shared_.slots)) +
@@ -2682,12 +2732,11 @@ class Multiplier {
                                                  slot + i * Tile::kSlotRowBytes / 4 / 16);
     }
     ptx::wgmma_commit_group();
-    ptx::wgmma_wait_group<1>();
   }
 
   // One arrival from this warp in each CTA that writes to the slot.
   __device__ void release_slot_if(bool wanted, int step) const {
-    if (!(wanted & (threadIdx.x % 32 < (Tile::kSharesA ? kPairCtas : 1)))) return;
+    if (!(wanted & signals_)) return;
     const uint32_t barrier = consumed_ + step * sizeof(uint64_t);
     Tile::kSharesA ? ptx::mbarrier_arrive_cluster(barrier) : ptx::mbarrier_arrive(barrier);
   }
@@ -2695,19 +2744,19 @@ class Multiplier {
   // Consumers take turns at a piece's last stage, so that one is finishing while the next
   // multiplies. Consumer i's turn is named barrier i.
   __device__ void wait_for_turn() const {
-    const int consumer = warp_ / kWarpgroupWarps;
-    if (kTakesTurns && consumer > 0) ptx::bar_sync(consumer, 2 * kWarpgroupThreads);
+    if (kTakesTurns && consumer_ > 0) ptx::bar_sync(consumer_, 2 * kWarpgroupThreads);
   }
 
   __device__ void pass_turn() const {
-    const int next = warp_ / kWarpgroupWarps + 1;
+    const int next = consumer_ + 1;
     if (kTakesTurns && next < Tile::kConsumers) ptx::bar_arrive(next, 2 * kWarpgroupThreads);
   }
 
-  static constexpr bool kTakesTurns = Tile::kSplitsK || Tile::kRows > 64;
+  static constexpr bool kTakesTurns = Tile::kSplitsK || Tile::kHasTrays;
 
   typename Tile::Shared& shared_;
-  const int warp_;
+  const int consumer_;
+  const bool signals_ = threadIdx.x % 32 < (Tile::kSharesA ? kPairCtas : 1);
   uint32_t consumed_;
   typename Tile::Weights::Cursor ring_;
   SlotPhases phases_;
@@ -2725,7 +2774,37 @@ SOURCES["sm90/output.cuh"] = r"""
 
 namespace nvfp4::sm90 {
 
-inline constexpr int kFirstTrayBarrier = 8;
+// A warp has only 16 or 32 bytes of each row, and an SM sends L2 a request about every other cycle
+// whatever its size. So a consumer with room for it gathers its outputs for TMA, half at a time.
+template <class Tile>
+struct Tray {
+  const Cta<Tile>& cta;
+  Place place;
+  int consumer;
+
+  __device__ static bool is_sender() { return threadIdx.x % kWarpgroupThreads == 0; }
+  __device__ void sync() const { ptx::bar_sync(Tile::kConsumers + consumer, kWarpgroupThreads); }
+
+  // The swizzle is as wide as a row, and repeats after 8 of them.
+  __device__ uint16_t* at(uint32_t row, uint32_t column) const {
+    const uint32_t index = row * Tile::kTrayColumns + column % Tile::kTrayColumns;
+    return &cta.shared.trays[consumer][index ^ (index / 8 & (Tile::kTrayColumns - 8))];
+  }
+
+  __device__ void wait_until_empty() const {
+    if (is_sender()) ptx::bulk_wait_group_read();
+    sync();
+  }
+
+  __device__ void send(uint32_t top) const {
+    ptx::fence_proxy_async();
+    sync();
+    if (!is_sender()) return;
+    const ptx::Box box{place.column + consumer * Tile::kTrayColumns, place.row + top, place.batch};
+    ptx::tma_store(cta.params.tray_map, box, shared_address(at(top, 0)));
+    ptx::bulk_commit_group();
+  }
+};
 
 // A thread's kRun outputs in each of two rows, from the four sums at `at` in each panel.
 template <class Tile, class Epilogue, class Row>
@@ -2746,18 +2825,15 @@ __device__ void finish(float (&outputs)[2][Tile::kRun], const Epilogue& epilogue
   }
 }
 
-// An SM sends L2 a request about every other cycle, whatever its size. So half sectors are first
-// gathered into rows of 64 bytes, which this carries to c.
-template <class Tile>
-__device__ void empty_tray(const Cta<Tile>& cta, const typename Tile::Tray& tray, Place place,
-                           int consumer) {
-  const int n = cta.params.n, row = threadIdx.x % kWarpgroupThreads / 4, vector = threadIdx.x % 4;
-  const int column = place.column + consumer * kPanelColumns + vector * 8;
-  auto* to = cta.params.c + (place.c_row + row) * n + column;
+template <int kRun>
+__device__ void untwist(float (&values)[kRun], int twist) {
 #pragma unroll
-  for (int top = 0; top < Tile::kRows; top += 32, to += int64_t{32} * n) {
-    if (column < n && top + row < place.rows)
-      *reinterpret_cast<uint4*>(to) = tray[top + row][vector];
+  for (int bit = 1; bit < kRun; bit *= 2) {
+#pragma unroll
+    for (int j = 0; j < kRun; ++j) {
+      const float low = values[j], high = values[j | bit];
+      if (twist & bit & ~j) values[j] = high, values[j | bit] = low;
+    }
   }
 }
 
@@ -2765,9 +2841,11 @@ template <class Tile>
 __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Place place, int warp) {
   using Epilogue = typename Tile::Epilogue;
   constexpr int kFours = Tile::kOutputRows / 8;
-  const int n = cta.params.n, consumer = warp / kWarpgroupWarps;
-  const int row = cta.source_row(0) + threadIdx.x % 4 * 2,
-            column = place.column + first_column<Tile>(warp);
+  const int n = cta.params.n;
+  const int row = cta.source_row(0) + ptx::fresh_tid() % 4 * 2,
+            column = place.column + first_column<Tile>();
+
+  const int turn = twist<Tile>(first_column<Tile>());
 
   // All that the epilogue reads is asked for at once.
   const Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale, place.batch);
@@ -2778,28 +2856,28 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
     rows[i / 2][i % 2] = epilogue.row(place.c_row + min(row + i / 2 * 8 + i % 2, place.rows - 1));
   }
   if constexpr (!Epilogue::kGated) {
-    for (int j = 0; j < Tile::kRun; ++j) columns[j] = epilogue.column(min(column + j, n - 1));
+    for (int j = 0; j < Tile::kRun; ++j)
+      columns[j] = epilogue.column(min(column + (j ^ turn), n - 1));
   }
 
-  auto& tray = cta.shared.trays[consumer];
-  const auto sync = [&] { ptx::bar_sync(kFirstTrayBarrier + consumer, kWarpgroupThreads); };
-  if (Tile::kHasTrays) sync();
   const int rows_left = column < n ? place.rows - row : 0;
   auto* to = cta.params.c + (place.c_row + row) * n + column;
+  const Tray<Tile> tray{cta, place, warp / kWarpgroupWarps};
+  if constexpr (Tile::kHasTrays) tray.wait_until_empty();
 #pragma unroll
   for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
     float outputs[2][Tile::kRun];
     finish<Tile>(outputs, epilogue, sums, 4 * i, rows[i], columns);
     for (int r : {0, 1}) {
+      untwist(outputs[r], turn);
       if constexpr (Tile::kHasTrays) {
-        store(epilogue, reinterpret_cast<uint16_t*>(tray[row + 8 * i + r]) + column % kPanelColumns,
-              outputs[r]);
+        store(epilogue, tray.at(row + r, column) + 8 * i * Tile::kTrayColumns, outputs[r]);
+        if (r == 1 && (i + 1) % (kFours / 2) == 0) tray.send(8 * (i + 1) - Tile::kRows / 2);
       } else if (8 * i + r < rows_left) {
         store(epilogue, to + r * n, outputs[r]);
       }
     }
   }
-  if (Tile::kHasTrays) sync(), empty_tray(cta, tray, place, consumer);
   __syncwarp();
 }
 
@@ -2825,7 +2903,8 @@ SOURCES["sm90/kernel.cuh"] = r"""
 //   slot_consumed      the warps of all consumers    the decoder  refilling the slot, here and in
 //                      that use these rows                        a peer that shares A
 //   peer_has_room      the peer's loader             consumers    sending sums to the peer
-//   peer_sums_arrived  the peer's bytes              a consumer   adding them
+//   sums_sent          a consumer's threads          a loader     raising their parcel's flag
+//   sums_arrived       the peer's bytes, or a loader a consumer   adding other CTAs' sums
 #pragma once
 
 #include "sm90/exchange.cuh"
@@ -2840,20 +2919,23 @@ template <class Tile>
 __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
   Multiplier<Tile> multiplier(cta, warp);
   cta.for_each_piece([&](Piece piece) {
+    // What must outlast the main loop goes in one word, as the tallest tile has no more to spare.
+    enum : uint32_t { kSends = 1u << 31, kCollects = 1u << 30 };
+    const uint32_t duty = !piece.finishes ? kSends : piece.first ? kCollects : 0;
+    const uint32_t memo = __shfl_sync(~0u, piece.tile | duty, 0);
     typename Tile::Sums sums;
-    multiplier.multiply(sums, piece.halves, cta.locate(piece).column);
-    if constexpr (Tile::kSplitsK) {
-      swap_halves(cta, sums, piece.halves, warp);
-    } else if (piece.first + piece.halves < cta.params.schedule.tile_halves) {
-      return Parcel<Tile>::send(cta, sums, warp);
-    } else if (piece.first > 0) {
-      Parcel<Tile>::collect(cta, sums, piece.first, warp);
+    multiplier.multiply(sums, piece.halves, cta.locate(piece.tile).column);
+    if constexpr (Tile::kSplitsK) swap_halves(cta, sums, piece.halves, warp);
+    if constexpr (Tile::kSharesTiles) {
+      if (memo & kSends) return Parcel<Tile>::send(cta, sums, warp / kWarpgroupWarps);
+      if (memo & kCollects) Parcel<Tile>::collect(cta, sums, warp / kWarpgroupWarps);
     }
-    store_tile(cta, sums, cta.locate(piece), warp);
+    store_tile(cta, sums, cta.locate(memo % kCollects), warp);
   });
+  if (Tile::kHasTrays) ptx::bulk_wait_group_read();
 }
 
-// Loaders use no barrier but their own ring's, so they start without waiting for the rest.
+// Loaders use no barrier but those that they set up, so they start without waiting for the rest.
 template <class Tile>
 __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
   auto& ring = cta.shared.weights;
@@ -2868,6 +2950,7 @@ __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
   }
   __syncwarp();
   if (Tile::kCtas > 1) ptx::cluster_wait();
+  if (Tile::kSharesTiles && warp == kWeightLoader) return Parcel<Tile>::signal(cta);
   if (!ptx::elect_sync()) return;
   if (warp >= kFirstCourier) run_courier(cta, warp - kFirstCourier);
   if (Tile::kSplitsK && warp == kWeightLoader) {
@@ -2879,14 +2962,18 @@ __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
 template <class Tile>
 __device__ void set_up(const Cta<Tile>& cta, int warp) {
   auto& shared = cta.shared;
-  if (warp == kWeightLoader) shared.weights.set_up(cta.params.weights, Tile::kConsumerWarps);
+  if (warp == kWeightLoader) {
+    shared.weights.set_up(cta.params.weights, Tile::kConsumerWarps);
+    if (Tile::kSharesTiles) init_barriers(shared.sums_sent, kWarpgroupThreads);
+    init_barriers(shared.sums_arrived, 1);
+  }
   if (warp == kALoader) Tile::Source::set_up(cta);
   if (warp == kFirstCourier) {
     init_barriers(shared.slot_written, kWarpgroupWarps);
     init_barriers(shared.slot_ready, 1);
     init_barriers(shared.slot_consumed, Tile::kConsumerWarps * (Tile::kSharesA ? kPairCtas : 1));
     init_barriers(shared.peer_has_room, 1);
-    init_barriers(shared.peer_sums_arrived, 1);
+    if (Tile::kHasTrays) ptx::prefetch_tensormap(cta.params.tray_map);
   }
   ptx::fence_mbarrier_init();
 }
@@ -2948,8 +3035,7 @@ struct Deal {
 // The constants are a least-squares fit to times on an H200, which it meets to about 4%.
 template <class Tile>
 Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
-  // Half a stage. A running wgmma takes about half of the issue slots, and the decode needs the
-  // rest.
+  // Half a stage. A running wgmma leaves about half of the issue slots to the decode.
   constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels;
   constexpr double kHalf = std::max(1.03 * kTensor, 180 + 0.54 * kTensor + 147 * Tile::kPanels +
                                                         97 * ceil_div(Tile::kDecodedRows, 32));
@@ -2963,14 +3049,14 @@ Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
   Deal best{std::min(tiles, resident), 0, 1900 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
   const auto consider = [&](int64_t workers) {
     const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
-    if (grains > 1 << 20 || grains > 31 * (shared * grains / workers)) return;
+    if (workers * shared * grains > INT32_MAX || grains > 31 * (shared * grains / workers)) return;
     const bool ragged = workers % shared;  // Then a range holds parts of two tiles.
     const double cycles = 4300 + ((tiles * grains - 1) / workers + 1) * kGrain + waves * kOutput +
                           kSend * (ragged ? 1.6 : 1) +
                           kCollect * std::max<int64_t>((workers - 1) / shared, 1);
     if (cycles < best.cycles) best = {workers, shared, cycles};
   };
-  if constexpr (!Tile::Op::kRouted) {
+  if constexpr (Tile::kSharesTiles) {
     const int64_t parts =
         std::min<int64_t>(resident / tiles, std::sqrt(grains * kGrain / kCollect));
     if (parts > 1) consider(tiles * parts);
@@ -2984,23 +3070,29 @@ double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   constexpr double kCyclesPerUs = 1750, kWeightsPerUs = 7.6e6;
   const double multiplying = best_deal<Tile>(p, Tile::Order::count(p), gpu).cycles / kCyclesPerUs;
   const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
-  return 2.1 + multiplying + 0.2 * std::min(reading, 8.0);  // Then the first loads wait for memory.
+  // The first loads wait for memory, the longer for a low tile, which has asked for more.
+  const double waiting = (Tile::kRows > 32 ? 0.2 : 0.35) * std::min(reading, 8.0);
+  return 2.1 + waiting + multiplying * (Tile::Op::Activations::kPacked ? 1 : 1.08);
 }
 
 template <class Tile>
 Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
   using ptx::CachePolicy;
+  constexpr auto kSwizzle =
+      Tile::kTrayColumns == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
   const Operand weights[] = {p.b1, p.b2};
-  // What all its readers want at about the same time, L2 need not keep. On an H200, sparing the
-  // rest of L2 lets the next launch start up to 0.4 us sooner.
+  // What all its readers want at about the same time, L2 need not keep.
   const bool in_step = deal.workers == Tile::Order::count(p) && !deal.shared_tiles;
+  const uint32_t shared = deal.shared_tiles, halves = ceil_div(p.k, kHalfK),
+                 grains = ceil_div(halves, Tile::kGrain);
   const uint64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
   const Params<Tile> params{
       Tile::WeightStage::maps(p, weights, p.n),
       Tile::Source::params(p),
+      Tile::kHasTrays ? output_map(p, Tile::kTrayColumns, Tile::kRows / 2, kSwizzle)
+                      : CUtensorMap{},
       Tile::Order::of(p),
-      Schedule(deal.workers, deal.shared_tiles, ceil_div(p.k, kHalfK),
-               ceil_div(p.k, kHalfK * Tile::kGrain)),
+      {shared, shared * grains, halves, Divisor(deal.workers), Divisor(grains)},
       in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
       in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
       static_cast<typename Tile::Output*>(p.c),
@@ -3012,15 +3104,16 @@ Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
   const int64_t ctas = deal.workers * Tile::kCtas;
   Plan plan = make_plan(dual_gemm_kernel<Tile>, params, ctas, Tile::kCtas, Tile::kThreads,
                         sizeof(typename Tile::Shared));
-  if (deal.shared_tiles) plan.workspace_bytes = ctas * Tile::kConsumerWarps * sizeof(Parcel<Tile>);
+  if (deal.shared_tiles) plan.workspace_bytes = ctas * Tile::kConsumers * sizeof(Parcel<Tile>);
   plan.workspace_offset = offsetof(Params<Tile>, workspace);
   return plan;
 }
 
 // Named for one CTA's rows x columns of a gated C, with "/2" where a pair splits K.
-template <class Op, int kRows, int kColumns, Pairing kPairing>
+// Without kMayShare there is less code to fetch before the first load.
+template <class Op, int kRows, int kColumns, Pairing kPairing, bool kMayShare = true>
 Config<typename Op::Problem> config(std::string_view name) {
-  using Tile = TileConfig<Op, kRows, kColumns, kPairing>;
+  using Tile = TileConfig<Op, kRows, kColumns, kPairing, kMayShare>;
   using P = typename Op::Problem;
   return {
       name,
@@ -3039,7 +3132,6 @@ Config<typename Op::Problem> config(std::string_view name) {
 
 SOURCES["contest/sm100_table.h"] = r"""
 // The config for each listed shape on Blackwell. `nvfp4-dual-gemm tune` rewrites this file.
-// Untimed.
 #pragma once
 
 #include "core/config.h"
@@ -3053,7 +3145,7 @@ constexpr Choice kTable[] = {
     {512, 3072, 7168, "192x128"},
 };
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["ptx/tcgen05.cuh"] = r"""
@@ -3149,7 +3241,7 @@ __device__ inline void tcgen05_fence_after_thread_sync() {
   asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory");
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["ptx/tcgen05_pair.cuh"] = r"""
@@ -3214,7 +3306,7 @@ __device__ inline void mbarrier_wait_cluster(uint32_t barrier, uint32_t parity) 
       : "memory");
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["sm100/tile.cuh"] = r"""
@@ -3613,8 +3705,8 @@ class MatrixDescriptor {
       : start_((address & kOffsetMask) / kUnitBytes),
         layout_(group_bytes / kUnitBytes | kVersion << (46 - 32) | swizzle << (61 - 32)) {}
 
-  uint32_t start_;   // Bits 0-31. The leading-dimension offset is unused in both layouts.
-  uint32_t layout_;  // Bits 32-63, beginning with the distance between groups of rows.
+  uint32_t start_;
+  uint32_t layout_;
 };
 
 __host__ __device__ constexpr uint32_t nvfp4_instruction_descriptor(uint32_t m, uint32_t n) {
@@ -3623,7 +3715,7 @@ __host__ __device__ constexpr uint32_t nvfp4_instruction_descriptor(uint32_t m, 
   return a_type | b_type | n / 8 << 17 | m / 128 << 27;
 }
 
-}  // namespace nvfp4::ptx
+}
 """
 
 SOURCES["sm100/multiply.cuh"] = r"""
@@ -4039,7 +4131,6 @@ Config<typename Op::Problem> config(std::string_view name) {
 
 SOURCES["contest/kernels.cu"] = r"""
 // The contest's kernel instances. This half of a build never sees torch:
-//   nvcc -std=c++17 -Icsrc -DNVFP4_ARCH=90 -gencode=arch=compute_90a,code=sm_90a
 #include "contest/kernels.h"
 #include "core/decode.cuh"
 #include "core/dispatch.cuh"
@@ -4058,7 +4149,6 @@ SOURCES["contest/kernels.cu"] = r"""
 
 namespace nvfp4 {
 
-// What a kernel is to compute. The library has other such types.
 struct Contest {
   using Problem = nvfp4::Problem;
   using Activations = Nvfp4;
@@ -4080,15 +4170,12 @@ static const Configs<Problem> kConfigs = {
     sm90::config<Contest, 96, 128, Pairing::kShareA>("96x128"),
     sm90::config<Contest, 112, 96, Pairing::kShareA>("112x96"),
     sm90::config<Contest, 112, 128, Pairing::kShareA>("112x128"),
-    sm90::config<Contest, 128, 96, Pairing::kShareA>("128x96"),
-    sm90::config<Contest, 128, 128, Pairing::kShareA>("128x128"),
+    sm90::config<Contest, 128, 96, Pairing::kShareA, false>("128x96"),
+    sm90::config<Contest, 128, 128, Pairing::kShareA, false>("128x128"),
     sm90::config<Contest, 144, 64, Pairing::kShareA>("144x64"),
     sm90::config<Contest, 144, 128, Pairing::kShareA>("144x128"),
     sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
-    sm90::config<Contest, 48, 96, Pairing::kSplitK>("48x96/2"),
     sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
-    sm90::config<Contest, 80, 96, Pairing::kSplitK>("80x96/2"),
-    sm90::config<Contest, 96, 64, Pairing::kSplitK>("96x64/2"),
     sm90::config<Contest, 112, 128, Pairing::kSplitK>("112x128/2"),
     sm90::config<Contest, 128, 96, Pairing::kSplitK>("128x96/2"),
     sm90::config<Contest, 128, 128, Pairing::kSplitK>("128x128/2"),
@@ -4128,7 +4215,7 @@ Plan plan(const Problem& p, std::string_view config) {
   return dispatch(kConfigs, p, config);
 }
 
-}  // namespace nvfp4
+}
 """
 
 

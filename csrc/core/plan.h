@@ -18,7 +18,7 @@ struct Plan {
   // Device memory for this launch alone, holding anything, at a multiple of 16 bytes.
   size_t workspace_bytes = 0;
   size_t workspace_offset = 0;              // Where in `params` its address goes.
-  alignas(128) unsigned char params[1152];  // The kernel's only argument.
+  alignas(128) unsigned char params[1280];  // The kernel's only argument.
 
   void set_workspace(void* address) {
     std::memcpy(params + workspace_offset, &address, sizeof address);

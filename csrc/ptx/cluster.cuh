@@ -17,6 +17,13 @@ __device__ inline bool elect_sync() {
 // The shuffle tells ptxas that the result is uniform, so what follows can use uniform registers.
 __device__ inline int warp_index() { return __shfl_sync(0xffffffff, threadIdx.x / 32, 0); }
 
+// threadIdx.x, read anew, so that nothing made from it holds a register through a loop.
+__device__ inline uint32_t fresh_tid() {
+  uint32_t tid;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(tid));
+  return tid;
+}
+
 // The same place as `address`, in the shared memory of the cluster's CTA `rank`.
 __device__ inline uint32_t mapa(uint32_t address, uint32_t rank) {
   uint32_t mapped;

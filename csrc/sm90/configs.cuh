@@ -19,8 +19,7 @@ struct Deal {
 // The constants are a least-squares fit to times on an H200, which it meets to about 4%.
 template <class Tile>
 Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
-  // Half a stage. A running wgmma takes about half of the issue slots, and the decode needs the
-  // rest.
+  // Half a stage. A running wgmma leaves about half of the issue slots to the decode.
   constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels;
   constexpr double kHalf = std::max(1.03 * kTensor, 180 + 0.54 * kTensor + 147 * Tile::kPanels +
                                                         97 * ceil_div(Tile::kDecodedRows, 32));
@@ -34,14 +33,14 @@ Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
   Deal best{std::min(tiles, resident), 0, 1900 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
   const auto consider = [&](int64_t workers) {
     const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
-    if (grains > 1 << 20 || grains > 31 * (shared * grains / workers)) return;
+    if (workers * shared * grains > INT32_MAX || grains > 31 * (shared * grains / workers)) return;
     const bool ragged = workers % shared;  // Then a range holds parts of two tiles.
     const double cycles = 4300 + ((tiles * grains - 1) / workers + 1) * kGrain + waves * kOutput +
                           kSend * (ragged ? 1.6 : 1) +
                           kCollect * std::max<int64_t>((workers - 1) / shared, 1);
     if (cycles < best.cycles) best = {workers, shared, cycles};
   };
-  if constexpr (!Tile::Op::kRouted) {
+  if constexpr (Tile::kSharesTiles) {
     const int64_t parts =
         std::min<int64_t>(resident / tiles, std::sqrt(grains * kGrain / kCollect));
     if (parts > 1) consider(tiles * parts);
@@ -55,23 +54,29 @@ double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   constexpr double kCyclesPerUs = 1750, kWeightsPerUs = 7.6e6;
   const double multiplying = best_deal<Tile>(p, Tile::Order::count(p), gpu).cycles / kCyclesPerUs;
   const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
-  return 2.1 + multiplying + 0.2 * std::min(reading, 8.0);  // Then the first loads wait for memory.
+  // The first loads wait for memory, the longer for a low tile, which has asked for more.
+  const double waiting = (Tile::kRows > 32 ? 0.2 : 0.35) * std::min(reading, 8.0);
+  return 2.1 + waiting + multiplying * (Tile::Op::Activations::kPacked ? 1 : 1.08);
 }
 
 template <class Tile>
 Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
   using ptx::CachePolicy;
+  constexpr auto kSwizzle =
+      Tile::kTrayColumns == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
   const Operand weights[] = {p.b1, p.b2};
-  // What all its readers want at about the same time, L2 need not keep. On an H200, sparing the
-  // rest of L2 lets the next launch start up to 0.4 us sooner.
+  // What all its readers want at about the same time, L2 need not keep.
   const bool in_step = deal.workers == Tile::Order::count(p) && !deal.shared_tiles;
+  const uint32_t shared = deal.shared_tiles, halves = ceil_div(p.k, kHalfK),
+                 grains = ceil_div(halves, Tile::kGrain);
   const uint64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
   const Params<Tile> params{
       Tile::WeightStage::maps(p, weights, p.n),
       Tile::Source::params(p),
+      Tile::kHasTrays ? output_map(p, Tile::kTrayColumns, Tile::kRows / 2, kSwizzle)
+                      : CUtensorMap{},
       Tile::Order::of(p),
-      Schedule(deal.workers, deal.shared_tiles, ceil_div(p.k, kHalfK),
-               ceil_div(p.k, kHalfK * Tile::kGrain)),
+      {shared, shared * grains, halves, Divisor(deal.workers), Divisor(grains)},
       in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
       in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
       static_cast<typename Tile::Output*>(p.c),
@@ -83,15 +88,16 @@ Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
   const int64_t ctas = deal.workers * Tile::kCtas;
   Plan plan = make_plan(dual_gemm_kernel<Tile>, params, ctas, Tile::kCtas, Tile::kThreads,
                         sizeof(typename Tile::Shared));
-  if (deal.shared_tiles) plan.workspace_bytes = ctas * Tile::kConsumerWarps * sizeof(Parcel<Tile>);
+  if (deal.shared_tiles) plan.workspace_bytes = ctas * Tile::kConsumers * sizeof(Parcel<Tile>);
   plan.workspace_offset = offsetof(Params<Tile>, workspace);
   return plan;
 }
 
 // Named for one CTA's rows x columns of a gated C, with "/2" where a pair splits K.
-template <class Op, int kRows, int kColumns, Pairing kPairing>
+// Without kMayShare there is less code to fetch before the first load.
+template <class Op, int kRows, int kColumns, Pairing kPairing, bool kMayShare = true>
 Config<typename Op::Problem> config(std::string_view name) {
-  using Tile = TileConfig<Op, kRows, kColumns, kPairing>;
+  using Tile = TileConfig<Op, kRows, kColumns, kPairing, kMayShare>;
   using P = typename Op::Problem;
   return {
       name,

@@ -15,7 +15,7 @@ __device__ auto run_loader(const Cta<Tile>& cta, Ring& ring, const Maps& maps,
   int until_pause = Tile::kRows > 64 ? 1 : 2;
   typename Ring::Cursor at;
   cta.for_each_piece([&](Piece piece) {
-    const Place place = cta.locate(piece);
+    const Place place = cta.locate(piece.tile);
 #pragma unroll 1
     for (uint32_t half = piece.first; half < piece.first + piece.halves; half += 2, at.advance()) {
       ring.wait_until_free(at);
@@ -48,10 +48,10 @@ struct SlotWriter {
   }
 };
 
-template <int kRows, class Activations>
-struct SourceOfA<kRows, Activations, true> {
+template <int kRows, int kStages, class Activations>
+struct SourceOfA<kRows, kStages, Activations, true> {
   using Stage = PackedStage<1, kRows>;
-  using Shared = PackedRing<Stage, (kRows > 64 ? 2 : 3)>;
+  using Shared = PackedRing<Stage, kStages>;
   using Params = typename Stage::Maps;
   static constexpr int kRegisters = kRows > 96 ? 72 : 56;
 
@@ -74,12 +74,6 @@ struct SourceOfA<kRows, Activations, true> {
   template <class Tile>
   __device__ static void decode(const Cta<Tile>& cta, SlotWriter<Tile>& slots, int warp) {
     constexpr int kTurnRows = 8 * kWarpgroupWarps, kTurns = ceil_div(kRows, kTurnRows);
-    const auto each_turn = [&](auto visit) {
-#pragma unroll
-      for (int i = 0; i < kTurns; ++i) {
-        if ((i + 1) * kTurnRows <= kRows || 8 * warp < kRows % kTurnRows) visit(i);
-      }
-    };
     const int lane = threadIdx.x % 32, stored_row = quad_row<1>(lane % 8);
     const uint32_t to =
         (8 * warp + stored_row) * Tile::kSlotRowBytes + (lane / 8 ^ stored_row) * 16;
@@ -87,27 +81,32 @@ struct SourceOfA<kRows, Activations, true> {
     typename Shared::Cursor at;
 
     cta.for_each_piece([&](Piece piece) {
-      const uint32_t first_row = cta.locate(piece).row + cta.first_decoded_row();
+      const uint32_t first_row = cta.locate(piece.tile).row + cta.first_decoded_row();
       RowOffsets from[kTurns];
-      each_turn([&](int i) {
-        from[i] = {cta.source_row(i * kTurnRows + 8 * warp) + quad_row<1>(lane / 4), first_row};
-      });
-      walk_halves(piece.halves, [&](int half, uint32_t left) {
+      for (int i = 0; i < kTurns; ++i) {
+        // A turn past the last row reads, for nothing, from the scales that follow it.
+        const uint32_t row = i * kTurnRows + 8u * warp % (kRows < kTurnRows ? kRows : kTurnRows);
+        from[i] = {cta.source_row(row) + quad_row<1>(lane / 4), first_row};
+      }
+      const bool whole = walk_halves(piece.halves, [&](int half, int) {
         RowShare<typename Tile::Decode> rows[kTurns];
         if (half == 0) ring.wait_until_loaded(at);
-        each_turn([&](int i) { rows[i].load(ring.stages[at.stage], half, from[i]); });
+#pragma unroll
+        for (int i = 0; i < kTurns; ++i) rows[i].load(ring.stages[at.stage], half, from[i]);
 #pragma unroll
         for (int step = 2 * half; step < 2 * half + 2; ++step) {
           slots.write(step, [&](uint32_t slot) {
-            each_turn([&](int i) {
-              const uint32_t turn = slot + i * kTurnRows * Tile::kSlotRowBytes;
-              ptx::stmatrix_x4(turn + to, rows[i].decode(step, 0));
-              ptx::stmatrix_x4(turn + (to ^ 64), rows[i].decode(step, 1));
-            });
+#pragma unroll
+            for (int i = 0; i < kTurns; ++i, slot += kTurnRows * Tile::kSlotRowBytes) {
+              if (i == kRows / kTurnRows && 8 * warp >= kRows % kTurnRows) break;
+              ptx::stmatrix_x4(slot + to, rows[i].decode(step, 0));
+              ptx::stmatrix_x4(slot + (to ^ 64), rows[i].decode(step, 1));
+            }
           });
         }
-        if (half == 1 || left == 0) ring.release(at), at.advance();
+        if (half == 1) ring.release(at);
       });
+      if (!whole) ring.release(at);
     });
   }
 };
@@ -128,7 +127,7 @@ template <class Tile>
 __device__ void run_courier(const Cta<Tile>& cta, int courier) {
   SlotPhases phases;
   cta.for_each_piece([&](Piece piece) {
-    walk_halves(piece.halves, [&](int half, uint32_t) {
+    walk_halves(piece.halves, [&](int half, int) {
       const int step = 2 * half + courier;
       const uint32_t ready = shared_address(&cta.shared.slot_ready[step]);
       ptx::mbarrier_wait(shared_address(&cta.shared.slot_written[step]), phases.of_half[half]);

@@ -16,7 +16,8 @@
 //   slot_consumed      the warps of all consumers    the decoder  refilling the slot, here and in
 //                      that use these rows                        a peer that shares A
 //   peer_has_room      the peer's loader             consumers    sending sums to the peer
-//   peer_sums_arrived  the peer's bytes              a consumer   adding them
+//   sums_sent          a consumer's threads          a loader     raising their parcel's flag
+//   sums_arrived       the peer's bytes, or a loader a consumer   adding other CTAs' sums
 #pragma once
 
 #include "sm90/exchange.cuh"
@@ -31,20 +32,23 @@ template <class Tile>
 __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
   Multiplier<Tile> multiplier(cta, warp);
   cta.for_each_piece([&](Piece piece) {
+    // What must outlast the main loop goes in one word, as the tallest tile has no more to spare.
+    enum : uint32_t { kSends = 1u << 31, kCollects = 1u << 30 };
+    const uint32_t duty = !piece.finishes ? kSends : piece.first ? kCollects : 0;
+    const uint32_t memo = __shfl_sync(~0u, piece.tile | duty, 0);
     typename Tile::Sums sums;
-    multiplier.multiply(sums, piece.halves, cta.locate(piece).column);
-    if constexpr (Tile::kSplitsK) {
-      swap_halves(cta, sums, piece.halves, warp);
-    } else if (piece.first + piece.halves < cta.params.schedule.tile_halves) {
-      return Parcel<Tile>::send(cta, sums, warp);
-    } else if (piece.first > 0) {
-      Parcel<Tile>::collect(cta, sums, piece.first, warp);
+    multiplier.multiply(sums, piece.halves, cta.locate(piece.tile).column);
+    if constexpr (Tile::kSplitsK) swap_halves(cta, sums, piece.halves, warp);
+    if constexpr (Tile::kSharesTiles) {
+      if (memo & kSends) return Parcel<Tile>::send(cta, sums, warp / kWarpgroupWarps);
+      if (memo & kCollects) Parcel<Tile>::collect(cta, sums, warp / kWarpgroupWarps);
     }
-    store_tile(cta, sums, cta.locate(piece), warp);
+    store_tile(cta, sums, cta.locate(memo % kCollects), warp);
   });
+  if (Tile::kHasTrays) ptx::bulk_wait_group_read();
 }
 
-// Loaders use no barrier but their own ring's, so they start without waiting for the rest.
+// Loaders use no barrier but those that they set up, so they start without waiting for the rest.
 template <class Tile>
 __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
   auto& ring = cta.shared.weights;
@@ -59,6 +63,7 @@ __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
   }
   __syncwarp();
   if (Tile::kCtas > 1) ptx::cluster_wait();
+  if (Tile::kSharesTiles && warp == kWeightLoader) return Parcel<Tile>::signal(cta);
   if (!ptx::elect_sync()) return;
   if (warp >= kFirstCourier) run_courier(cta, warp - kFirstCourier);
   if (Tile::kSplitsK && warp == kWeightLoader) {
@@ -70,14 +75,18 @@ __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
 template <class Tile>
 __device__ void set_up(const Cta<Tile>& cta, int warp) {
   auto& shared = cta.shared;
-  if (warp == kWeightLoader) shared.weights.set_up(cta.params.weights, Tile::kConsumerWarps);
+  if (warp == kWeightLoader) {
+    shared.weights.set_up(cta.params.weights, Tile::kConsumerWarps);
+    if (Tile::kSharesTiles) init_barriers(shared.sums_sent, kWarpgroupThreads);
+    init_barriers(shared.sums_arrived, 1);
+  }
   if (warp == kALoader) Tile::Source::set_up(cta);
   if (warp == kFirstCourier) {
     init_barriers(shared.slot_written, kWarpgroupWarps);
     init_barriers(shared.slot_ready, 1);
     init_barriers(shared.slot_consumed, Tile::kConsumerWarps * (Tile::kSharesA ? kPairCtas : 1));
     init_barriers(shared.peer_has_room, 1);
-    init_barriers(shared.peer_sums_arrived, 1);
+    if (Tile::kHasTrays) ptx::prefetch_tensormap(cta.params.tray_map);
   }
   ptx::fence_mbarrier_init();
 }

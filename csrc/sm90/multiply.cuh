@@ -7,10 +7,18 @@
 
 namespace nvfp4::sm90 {
 
-// The first of a thread's kRun columns in its CTA's tile.
+// The first of a consumer thread's kRun columns in its CTA's tile.
 template <class Tile>
-__device__ int first_column(int warp) {
-  return warp * 8 * Tile::kRun + quad_row<Tile::kRun>(threadIdx.x % 32 / 4);
+__device__ int first_column() {
+  const uint32_t thread = ptx::fresh_tid() - 2 * kWarpgroupThreads;
+  return thread / 32 * 8 * Tile::kRun + quad_row<Tile::kRun>(thread % 32 / 4);
+}
+
+// It holds them in an order of its own: the jth is that column plus (j ^ twist). Rows 8 apart have
+// their scales in the same banks, and this keeps them from being read together.
+template <class Tile>
+__device__ uint32_t twist(uint32_t column) {
+  return Tile::kRows <= 128 ? column / 8 % Tile::kRun : 0;
 }
 
 // A lane's two rows of one panel. A fragment's row g comes from B1 and its row g + 8 from B2, so a
@@ -40,13 +48,16 @@ template <class Tile>
 class Multiplier {
  public:
   __device__ Multiplier(const Cta<Tile>& cta, int warp)
-      : shared_(cta.shared), warp_(warp), consumed_(shared_address(shared_.slot_consumed)) {
-    if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, cta.rank ^ threadIdx.x % 2);
+      : shared_(cta.shared),
+        consumer_(warp / 4u),
+        consumed_(shared_address(shared_.slot_consumed)) {
+    if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, threadIdx.x % kPairCtas);
   }
 
   // Sets `sums` to the products over one piece, whose weights start at row `column`.
   __device__ void multiply(typename Tile::Sums& sums, uint32_t halves, uint32_t column) {
-    const RowOffsets at(first_column<Tile>(warp_), Tile::kWidth % kScaleBlockRows ? column : 0);
+    const uint32_t own = first_column<Tile>();
+    const RowOffsets at(own + twist<Tile>(own), Tile::kWidth % kScaleBlockRows ? column : 0);
     auto& ring = shared_.weights;
     PanelShare<Tile> panels[Tile::kPanelsEach];
     ring.wait_until_loaded(ring_);
@@ -57,33 +68,32 @@ class Multiplier {
       ptx::pin_registers(sums[p]);
     }
 
-    walk_halves(halves, [&](int half, uint32_t left) {
+    const bool whole = walk_halves(halves, [&](int half, int left) {
 #pragma unroll
       for (int step = 2 * half; step < 2 * half + 2; ++step) {
 #pragma unroll
         for (int p = 0; p < Tile::kPanelsEach; ++p) {
           uint4 fragments[4];
           panels[p].decode(step, fragments);
-          if (step == 1) panels[p].load(ring.stages[ring_.stage], 1, at, p);
-          if (step == 3 && left > 0) {
-            if (p == 0) ring.wait_until_loaded(ring_);
-            panels[p].load(ring.stages[ring_.stage], 0, at, p);
-          }
+          if (step == 3 && p == 0) ring.wait_until_loaded(ring_);
+          if (step % 2) panels[p].load(ring.stages[ring_.stage], step == 1, at, p);
           if (p == 0) wait_for_slot(step);
           multiply_step(sums[p], fragments, step);
-          // The step before is now complete.
-          if (p == 0) release_slot_if(step > 0 || left + 1 < halves, (step + 3) % kStepsPerStage);
+          ptx::wgmma_wait_group<1>();
+          // The step before, if there is one, is now complete.
+          const bool any_before = step > 0 || left + 2 < int(halves);
+          if (p == 0) release_slot_if(any_before, (step + 3) % kStepsPerStage);
         }
-        if (step == 0 && left < 2) wait_for_turn();
-        // Only once its last reads have been used: TMA can overtake one that is still queued.
-        if (step == 2) ring.release(ring_), ring_.advance();
+        if (step == 0 && left <= 0) wait_for_turn();
+        // Step 3 reads the last stage again, which is cheaper than a branch.
+        if (step == 2) ring.release(ring_, left != 0);
       }
       phases_.of_half[half] ^= 1;
     });
     pass_turn();
     ptx::wgmma_wait_group<0>();
-    release_slot_if(true, halves % 2 ? 1 : 3);
-    if (halves % 2) ring.release(ring_), ring_.advance();
+    release_slot_if(true, whole ? 3 : 1);
+    ring.release(ring_);
 #pragma unroll
     for (auto& panel : sums) ptx::pin_registers(panel);
   }
@@ -93,7 +103,7 @@ class Multiplier {
     ptx::mbarrier_wait(shared_address(&shared_.slot_ready[step]), phases_.of_half[step / 2]);
   }
 
-  // Starts one panel's four wgmmas for a step, and waits for the four before them.
+  // Starts one panel's four wgmmas for a step.
   __device__ void multiply_step(float (&sums)[Tile::kRows / 2], const uint4 (&fragments)[4],
                                 int step) const {
     const uint64_t slot = ptx::wgmma_descriptor(shared_address(shared_.slots)) +
@@ -105,12 +115,11 @@ class Multiplier {
                                                  slot + i * Tile::kSlotRowBytes / 4 / 16);
     }
     ptx::wgmma_commit_group();
-    ptx::wgmma_wait_group<1>();
   }
 
   // One arrival from this warp in each CTA that writes to the slot.
   __device__ void release_slot_if(bool wanted, int step) const {
-    if (!(wanted & (threadIdx.x % 32 < (Tile::kSharesA ? kPairCtas : 1)))) return;
+    if (!(wanted & signals_)) return;
     const uint32_t barrier = consumed_ + step * sizeof(uint64_t);
     Tile::kSharesA ? ptx::mbarrier_arrive_cluster(barrier) : ptx::mbarrier_arrive(barrier);
   }
@@ -118,19 +127,19 @@ class Multiplier {
   // Consumers take turns at a piece's last stage, so that one is finishing while the next
   // multiplies. Consumer i's turn is named barrier i.
   __device__ void wait_for_turn() const {
-    const int consumer = warp_ / kWarpgroupWarps;
-    if (kTakesTurns && consumer > 0) ptx::bar_sync(consumer, 2 * kWarpgroupThreads);
+    if (kTakesTurns && consumer_ > 0) ptx::bar_sync(consumer_, 2 * kWarpgroupThreads);
   }
 
   __device__ void pass_turn() const {
-    const int next = warp_ / kWarpgroupWarps + 1;
+    const int next = consumer_ + 1;
     if (kTakesTurns && next < Tile::kConsumers) ptx::bar_arrive(next, 2 * kWarpgroupThreads);
   }
 
-  static constexpr bool kTakesTurns = Tile::kSplitsK || Tile::kRows > 64;
+  static constexpr bool kTakesTurns = Tile::kSplitsK || Tile::kHasTrays;
 
   typename Tile::Shared& shared_;
-  const int warp_;
+  const int consumer_;
+  const bool signals_ = threadIdx.x % 32 < (Tile::kSharesA ? kPairCtas : 1);
   uint32_t consumed_;
   typename Tile::Weights::Cursor ring_;
   SlotPhases phases_;

@@ -6,7 +6,37 @@
 
 namespace nvfp4::sm90 {
 
-inline constexpr int kFirstTrayBarrier = 8;
+// A warp has only 16 or 32 bytes of each row, and an SM sends L2 a request about every other cycle
+// whatever its size. So a consumer with room for it gathers its outputs for TMA, half at a time.
+template <class Tile>
+struct Tray {
+  const Cta<Tile>& cta;
+  Place place;
+  int consumer;
+
+  __device__ static bool is_sender() { return threadIdx.x % kWarpgroupThreads == 0; }
+  __device__ void sync() const { ptx::bar_sync(Tile::kConsumers + consumer, kWarpgroupThreads); }
+
+  // The swizzle is as wide as a row, and repeats after 8 of them.
+  __device__ uint16_t* at(uint32_t row, uint32_t column) const {
+    const uint32_t index = row * Tile::kTrayColumns + column % Tile::kTrayColumns;
+    return &cta.shared.trays[consumer][index ^ (index / 8 & (Tile::kTrayColumns - 8))];
+  }
+
+  __device__ void wait_until_empty() const {
+    if (is_sender()) ptx::bulk_wait_group_read();
+    sync();
+  }
+
+  __device__ void send(uint32_t top) const {
+    ptx::fence_proxy_async();
+    sync();
+    if (!is_sender()) return;
+    const ptx::Box box{place.column + consumer * Tile::kTrayColumns, place.row + top, place.batch};
+    ptx::tma_store(cta.params.tray_map, box, shared_address(at(top, 0)));
+    ptx::bulk_commit_group();
+  }
+};
 
 // A thread's kRun outputs in each of two rows, from the four sums at `at` in each panel.
 template <class Tile, class Epilogue, class Row>
@@ -27,18 +57,15 @@ __device__ void finish(float (&outputs)[2][Tile::kRun], const Epilogue& epilogue
   }
 }
 
-// An SM sends L2 a request about every other cycle, whatever its size. So half sectors are first
-// gathered into rows of 64 bytes, which this carries to c.
-template <class Tile>
-__device__ void empty_tray(const Cta<Tile>& cta, const typename Tile::Tray& tray, Place place,
-                           int consumer) {
-  const int n = cta.params.n, row = threadIdx.x % kWarpgroupThreads / 4, vector = threadIdx.x % 4;
-  const int column = place.column + consumer * kPanelColumns + vector * 8;
-  auto* to = cta.params.c + (place.c_row + row) * n + column;
+template <int kRun>
+__device__ void untwist(float (&values)[kRun], int twist) {
 #pragma unroll
-  for (int top = 0; top < Tile::kRows; top += 32, to += int64_t{32} * n) {
-    if (column < n && top + row < place.rows)
-      *reinterpret_cast<uint4*>(to) = tray[top + row][vector];
+  for (int bit = 1; bit < kRun; bit *= 2) {
+#pragma unroll
+    for (int j = 0; j < kRun; ++j) {
+      const float low = values[j], high = values[j | bit];
+      if (twist & bit & ~j) values[j] = high, values[j | bit] = low;
+    }
   }
 }
 
@@ -46,9 +73,11 @@ template <class Tile>
 __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Place place, int warp) {
   using Epilogue = typename Tile::Epilogue;
   constexpr int kFours = Tile::kOutputRows / 8;
-  const int n = cta.params.n, consumer = warp / kWarpgroupWarps;
-  const int row = cta.source_row(0) + threadIdx.x % 4 * 2,
-            column = place.column + first_column<Tile>(warp);
+  const int n = cta.params.n;
+  const int row = cta.source_row(0) + ptx::fresh_tid() % 4 * 2,
+            column = place.column + first_column<Tile>();
+
+  const int turn = twist<Tile>(first_column<Tile>());
 
   // All that the epilogue reads is asked for at once.
   const Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale, place.batch);
@@ -59,28 +88,28 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
     rows[i / 2][i % 2] = epilogue.row(place.c_row + min(row + i / 2 * 8 + i % 2, place.rows - 1));
   }
   if constexpr (!Epilogue::kGated) {
-    for (int j = 0; j < Tile::kRun; ++j) columns[j] = epilogue.column(min(column + j, n - 1));
+    for (int j = 0; j < Tile::kRun; ++j)
+      columns[j] = epilogue.column(min(column + (j ^ turn), n - 1));
   }
 
-  auto& tray = cta.shared.trays[consumer];
-  const auto sync = [&] { ptx::bar_sync(kFirstTrayBarrier + consumer, kWarpgroupThreads); };
-  if (Tile::kHasTrays) sync();
   const int rows_left = column < n ? place.rows - row : 0;
   auto* to = cta.params.c + (place.c_row + row) * n + column;
+  const Tray<Tile> tray{cta, place, warp / kWarpgroupWarps};
+  if constexpr (Tile::kHasTrays) tray.wait_until_empty();
 #pragma unroll
   for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
     float outputs[2][Tile::kRun];
     finish<Tile>(outputs, epilogue, sums, 4 * i, rows[i], columns);
     for (int r : {0, 1}) {
+      untwist(outputs[r], turn);
       if constexpr (Tile::kHasTrays) {
-        store(epilogue, reinterpret_cast<uint16_t*>(tray[row + 8 * i + r]) + column % kPanelColumns,
-              outputs[r]);
+        store(epilogue, tray.at(row + r, column) + 8 * i * Tile::kTrayColumns, outputs[r]);
+        if (r == 1 && (i + 1) % (kFours / 2) == 0) tray.send(8 * (i + 1) - Tile::kRows / 2);
       } else if (8 * i + r < rows_left) {
         store(epilogue, to + r * n, outputs[r]);
       }
     }
   }
-  if (Tile::kHasTrays) sync(), empty_tray(cta, tray, place, consumer);
   __syncwarp();
 }
 

@@ -87,9 +87,11 @@ struct PackedRing {
     ptx::mbarrier_wait(shared_address(&loaded[at.stage]), at.phase);
   }
 
-  // For a whole warp, whose reads must be behind a warp barrier.
-  __device__ void release(Cursor at) {
-    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(shared_address(&free[at.stage]));
+  // For a whole warp, once it has used what it read: TMA can overtake a read that is still queued.
+  __device__ void release(Cursor& at, bool wanted = true) {
+    ptx::mbarrier_arrive_if(wanted & (threadIdx.x % 32 == 0), shared_address(&free[at.stage]));
+    at.stage += wanted;
+    if (at.stage == kStages) at.stage = 0, at.phase ^= 1;
   }
 };
 
@@ -108,7 +110,7 @@ struct RowOffsets {
 
   // `row` counts from the stage's first, which is `first_row` in its matrix.
   __device__ RowOffsets(uint32_t row, uint32_t first_row) {
-    const uint32_t lane = threadIdx.x % 4, scale_row = first_row % kScaleBlockRows + row;
+    const uint32_t lane = ptx::fresh_tid() % 4, scale_row = first_row % kScaleBlockRows + row;
     codes = row * kStageRowBytes + (lane ^ row % 8) * 16;
     scales = scale_row / kScaleBlockRows * kStageScaleBytes + scale_word_offset(scale_row) +
              lane / 2 * kScaleBlockBytes + lane % 2 * 2;
@@ -119,11 +121,11 @@ struct RowOffsets {
 template <class Decode>
 class RowShare {
  public:
-  // `next` counts rows on from that of `at`, within an aligned run.
+  // The row is that of `at`, exclusive-or `next`.
   template <class Stage>
   __device__ void load(const Stage& stage, int half, RowOffsets at, int matrix = 0, int next = 0) {
-    const uint32_t codes = (at.codes ^ (4 * half ^ next) * 16) + next * kStageRowBytes;
-    const uint32_t scales = at.scales + half * kStageScaleBytes / 2 + scale_word_offset(next);
+    const uint32_t codes = at.codes ^ (4 * half ^ next) * 16 ^ next * kStageRowBytes;
+    const uint32_t scales = (at.scales ^ scale_word_offset(next)) + half * kStageScaleBytes / 2;
     codes_ = ptx::ld_shared_v4(shared_address(stage.codes[matrix]) + codes);
     scales_ = ptx::ld_shared_u16(shared_address(stage.scales[matrix]) + scales);
   }

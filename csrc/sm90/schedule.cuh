@@ -54,23 +54,32 @@ struct TileOrder {
 // Part of a tile's K, counted in halves of a stage.
 struct Piece {
   uint32_t tile, first, halves;
+  bool finishes = true;  // It reaches the end of K.
 };
 
 struct Schedule {
-  uint32_t workers, shared_tiles, tile_halves;
-  Divisor tile_grains;
-  uint32_t range, longer_ranges;  // In grains. The first few ranges have one more.
-
-  Schedule(uint32_t workers, uint32_t shared_tiles, uint32_t halves, uint32_t grains)
-      : workers(workers),
-        shared_tiles(shared_tiles),
-        tile_halves(halves),
-        tile_grains(grains),
-        range(shared_tiles * grains / workers),
-        longer_ranges(shared_tiles * grains % workers) {}
+  uint32_t shared_tiles, shared_grains, tile_halves;
+  Divisor workers, tile_grains;
 
   __device__ uint32_t range_start(uint32_t worker) const {
-    return worker * range + min(worker, longer_ranges);
+    return workers.quotient(worker * shared_grains);
+  }
+
+  __device__ uint32_t tile_start(uint32_t grain) const {
+    return tile_grains.quotient(grain) * tile_grains.value;
+  }
+
+  // Whether a worker's range stops short of the end of a tile.
+  __device__ bool sends(uint32_t worker) const {
+    return tile_start(range_start(worker + 1)) != range_start(worker + 1);
+  }
+
+  // How many workers, at most 32, have parts of a tile that this one finishes. For a whole warp.
+  __device__ uint32_t senders(uint32_t worker) const {
+    const uint32_t origin = tile_start(range_start(worker)), back = threadIdx.x % 32;
+    const bool finishes = range_start(worker + 1) >= origin + tile_grains.value;
+    return __popc(
+        __ballot_sync(~0u, finishes && back < worker && range_start(worker - back) > origin));
   }
 
   // Calls visit(piece) for all of a worker's work. It takes its range backwards: the one piece that
@@ -82,12 +91,14 @@ struct Schedule {
          tile < whole_tiles || end > start;) {
       Piece piece{tile, 0, tile_halves};
       if (tile < whole_tiles) {
-        tile += workers;
+        tile += workers.value;
       } else {
-        const uint32_t shared = tile_grains.quotient(end - 1), origin = shared * tile_grains.value;
+        const uint32_t shared = tile_grains.quotient(end - 1), origin = tile_start(end - 1);
         const uint32_t from = max(start, origin);
         const uint32_t first = (from - origin) * kGrain;
-        piece = {whole_tiles + shared, first, min((end - from) * kGrain, tile_halves - first)};
+        piece = {whole_tiles + shared, first, (end - from) * kGrain,
+                 end - origin == tile_grains.value};
+        if (kGrain > 1) piece.halves = min(piece.halves, tile_halves - first);
         end = from;
       }
       visit(piece);
@@ -95,15 +106,16 @@ struct Schedule {
   }
 };
 
-// Calls visit(half, left) for each half of a piece: which of its stage it is, and how many follow.
+// Calls visit(half, left) for each half of a piece: which of its stage it is, and how many halves
+// follow that stage, or -1 if it is short. Returns whether the last stage was whole. Each test here
+// shows in the time.
 template <class Visit>
-__device__ void walk_halves(uint32_t halves, Visit visit) {
+__device__ bool walk_halves(int halves, Visit visit) {
+  int left = halves - 2;
 #pragma unroll 1
-  do {
-    visit(0, --halves);
-    if (halves == 0) break;
-    visit(1, --halves);
-  } while (halves > 0);
+  for (; left >= 0; left -= 2) visit(0, left), visit(1, left);
+  if (left == -1) visit(0, -1);
+  return left != -1;
 }
 
 }  // namespace nvfp4::sm90

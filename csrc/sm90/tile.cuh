@@ -21,10 +21,10 @@ enum class Pairing {
 };
 
 // How kRows rows of A reach the decoder. The library has another source, for 16-bit activations.
-template <int kRows, class Activations, bool kPacked = Activations::kPacked>
+template <int kRows, int kStages, class Activations, bool kPacked = Activations::kPacked>
 struct SourceOfA;
 
-template <class Op_, int kRows_, int kColumns, Pairing kPairing>
+template <class Op_, int kRows_, int kColumns, Pairing kPairing, bool kMayShare>
 struct TileConfig {
   using Op = Op_;
   using Epilogue = typename Op::Epilogue;
@@ -33,6 +33,7 @@ struct TileConfig {
   static constexpr int kRows = kRows_;
   static constexpr bool kSharesA = kPairing == Pairing::kShareA;
   static constexpr bool kSplitsK = kPairing == Pairing::kSplitK;
+  static constexpr bool kSharesTiles = !kSplitsK && !Op::kRouted && kMayShare;
   static constexpr int kCtas = kPairing == Pairing::kNone ? 1 : kPairCtas;
   static constexpr int kDecodedRows = kSharesA ? kRows / kPairCtas : kRows;
   static constexpr int kOutputRows = kSplitsK ? kRows / kPairCtas : kRows;
@@ -53,7 +54,7 @@ struct TileConfig {
   using Sums = float[kPanelsEach][kRows / 2];
 
   using Order = TileOrder<kRows, kSharesA ? kPairCtas * kWidth : kWidth, Op::kRouted>;
-  using Source = SourceOfA<kDecodedRows, typename Op::Activations>;
+  using Source = SourceOfA<kDecodedRows, (kRows > 96 ? 2 : 3), typename Op::Activations>;
   using WeightStage = PackedStage<kProducts, kWidth>;
 
   // A thread's registers by role. A CTA starts with equal shares. All are multiples of 8.
@@ -66,18 +67,19 @@ struct TileConfig {
   static constexpr int kSlotRowBytes = 128;
   using Slot = uint8_t[kRows * kSlotRowBytes];
 
-  // A consumer's outputs on their way to c, where a warp has less than a sector of each row. The
-  // padding spreads the rows over the banks.
+  // A tray holds a consumer's outputs on their way to c. See sm90/output.cuh.
   using Output = typename Epilogue::Output;
-  static constexpr bool kHasTrays = 8 * kRun * sizeof(Output) < 32 && !kSplitsK;
-  using Tray = uint4[kHasTrays ? kRows : 1][kPanelColumns / 8 + 1];
+  static constexpr bool kHasTrays =
+      Epilogue::kGated && !Op::kRouted && !kSplitsK && kRows > 64 && kRows <= 128 * 128 / kColumns;
+  static constexpr int kTrayColumns = kPanelsEach * kPanelColumns;
+  using Trays = uint16_t[kConsumers][kHasTrays ? kRows * kTrayColumns : 1];
 
   // A tile is cut along K at multiples of this many halves of a stage. Where memory is the limit,
   // loads must take whole lines of 128 bytes.
   static constexpr int kGrain = kRows > 64 ? 1 : 2;
 
-  static constexpr int kBarrierBytes = 2 * 1024;
-  static constexpr int kStages = (kSharedCapacityBytes - kBarrierBytes - kConsumers * sizeof(Tray) -
+  static constexpr int kBarrierBytes = (kHasTrays ? 2 : 3) * 1024;  // With the padding around them.
+  static constexpr int kStages = (kSharedCapacityBytes - kBarrierBytes - sizeof(Trays) -
                                   sizeof(typename Source::Shared) - kStepsPerStage * sizeof(Slot)) /
                                  sizeof(WeightStage);
   using Weights = PackedRing<WeightStage, kStages>;
@@ -85,11 +87,11 @@ struct TileConfig {
   struct Shared {
     Weights weights;
     Slot slots[kStepsPerStage];
+    Trays trays;
     typename Source::Shared a;
-    Tray trays[kConsumers];
     uint64_t slot_written[kStepsPerStage], slot_ready[kStepsPerStage],
         slot_consumed[kStepsPerStage];
-    uint64_t peer_has_room[1], peer_sums_arrived[kConsumers];
+    uint64_t peer_has_room[1], sums_sent[kConsumers], sums_arrived[kConsumers];
   };
 
   static_assert(kRows % 16 == 0);
@@ -100,6 +102,7 @@ template <class Tile>
 struct Params {
   typename Tile::WeightStage::Maps weights;
   typename Tile::Source::Params a;
+  CUtensorMap tray_map;
   typename Tile::Order order;
   Schedule schedule;
   ptx::CachePolicy weight_policy, a_policy;
@@ -122,13 +125,17 @@ struct Cta {
     if constexpr (Tile::kSplitsK) {
       const uint32_t halves = (params.schedule.tile_grains.value + 1) / 2 * Tile::kGrain;
       visit(Piece{worker, rank * halves, halves});  // Past K, all is zero.
+    } else if constexpr (!Tile::kSharesTiles) {
+      for (uint32_t tile = worker; tile < params.order.size(); tile += gridDim.x / Tile::kCtas) {
+        visit(Piece{tile, 0, params.schedule.tile_halves});
+      }
     } else {
       params.schedule.template for_each<Tile::kGrain>(worker, params.order.size(), visit);
     }
   }
 
-  __device__ Place locate(Piece piece) const {
-    Place place = params.order.locate(piece.tile);
+  __device__ Place locate(uint32_t tile) const {
+    Place place = params.order.locate(tile);
     if (Tile::kSharesA) place.column += rank * Tile::kWidth;
     return place;
   }

@@ -85,7 +85,11 @@ def _bundled(submission: str) -> str:
 
 def _abridged(file: str, text: str) -> str:
     """To leave room for the kernels' comments, the plumbing keeps only each file's first line."""
-    return re.sub(r"\n *//.*", "", text) if file.startswith(("core/", "ptx/")) else text
+    return (
+        re.sub(r"\n *//.*|  +//.*", "", text)
+        if file.startswith(("contest/", "core/", "ptx/"))
+        else text
+    )
 
 
 def _offences(path: Path, text: str, rules: dict[re.Pattern[str], str]) -> list[str]:

@@ -49,8 +49,9 @@ def test_each_file_arrives_whole_but_for_the_plumbings_comments():
     assert _paths.BUILDER.read_text() in _paths.SUBMISSION.read_text()
     for file, text in submission.SOURCES.items():
         first, *lines = (_paths.CSRC / file).read_text().splitlines()
-        if file.startswith(("core/", "ptx/")):
-            lines = [line for line in lines if not line.lstrip().startswith("//")]
+        if file.startswith(("contest/", "core/", "ptx/")):
+            code = [line for line in lines if not line.lstrip().startswith("//")]
+            lines = [line.partition("  //")[0].rstrip() for line in code]
         assert text.splitlines() == ["", first, *lines], file
 
 
@@ -83,12 +84,12 @@ def custom_kernel(data):
 
 def test_a_stale_bundle_is_reported_and_only_rewritten_when_asked(copy, capsys):
     before = _paths.SUBMISSION.read_text()
-    prepend(copy / "csrc/contest/kernels.h", r"// A comment with \n in it.")
+    prepend(copy / "csrc/epilogue/silu.cuh", r"// A comment with \n in it.")
     assert main(["bundle", "--check"]) == 1
     assert "is stale" in capsys.readouterr().err and _paths.SUBMISSION.read_text() == before
     assert main(["bundle"]) == main(["bundle", "--check"]) == 0
     rewritten = _paths.import_file(_paths.SUBMISSION, "rewritten")
-    assert r"// A comment with \n in it." in rewritten.SOURCES["contest/kernels.h"]
+    assert r"// A comment with \n in it." in rewritten.SOURCES["epilogue/silu.cuh"]
 
 
 @pytest.mark.parametrize(

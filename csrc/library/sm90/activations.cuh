@@ -9,8 +9,8 @@
 
 namespace nvfp4::sm90 {
 
-template <int kRows, class Activations>
-struct SourceOfA<kRows, Activations, false> {
+template <int kRows, int kStages, class Activations>
+struct SourceOfA<kRows, kStages, Activations, false> {
   static constexpr int kTurnRows = 4 * kWarpgroupWarps, kTurns = ceil_div(kRows, kTurnRows);
   static constexpr int kAhead = kTurns <= 2 ? 4 : 2;  // Steps, each a vector for every turn.
   static constexpr int kRegisters = 72;
@@ -44,11 +44,8 @@ struct SourceOfA<kRows, Activations, false> {
   template <class Tile>
   __device__ static void decode(const Cta<Tile>& cta, SlotWriter<Tile>& slots, int warp) {
     constexpr int kHalfVectors = kHalfK / 8;
-    const auto each_turn = [&](auto visit) {
-#pragma unroll
-      for (int i = 0; i < kTurns; ++i) {
-        if ((i + 1) * kTurnRows <= kRows || 4 * warp < kRows % kTurnRows) visit(i);
-      }
+    const auto has_turn = [&](int i) {
+      return i < kRows / kTurnRows || 4 * warp < kRows % kTurnRows;
     };
     const Params& a = cta.params.a;
     const int lane = threadIdx.x % 32, stored_row = 4 * warp + lane % 8 / 2;
@@ -56,41 +53,45 @@ struct SourceOfA<kRows, Activations, false> {
         stored_row * Tile::kSlotRowBytes + ((lane % 2 * 4 + lane / 8) ^ stored_row % 8) * 16;
 
     cta.for_each_piece([&](Piece piece) {
-      const Place place = cta.locate(piece);
+      const Place place = cta.locate(piece.tile);
       const uint32_t first = piece.first * kHalfVectors + lane % 4 * 4 + lane / 4 % 2;
       // These two count from this lane's first vector in the current stage, as do steps below.
       int left = min(a.k, (piece.first + piece.halves) * kHalfVectors) - first;
       const uint4* from[kTurns];
-      each_turn([&](int i) {
+#pragma unroll
+      for (int i = 0; i < kTurns; ++i) {
         const uint32_t wanted = cta.source_row(i * kTurnRows + 4 * warp + lane / 8);
         const uint32_t row = place.row + min(cta.first_decoded_row() + wanted, place.rows - 1);
         from[i] =
             a.data + (Tile::Op::kRouted && a.sources ? a.sources[row] : row) * a.row_stride + first;
-      });
+      }
 
       uint4 vectors[kAhead][kTurns];
       const auto request = [&](int step) {
         const int at = step / 2 * kHalfVectors + step % 2 * 2;
-        each_turn(
-            [&](int i) { vectors[step % kAhead][i] = at < left ? __ldcg(from[i] + at) : uint4{}; });
+#pragma unroll
+        for (int i = 0; i < kTurns; ++i) {
+          vectors[step % kAhead][i] = at < left && has_turn(i) ? __ldcg(from[i] + at) : uint4{};
+        }
       };
 #pragma unroll
       for (int step = 0; step < kAhead; ++step) request(step);
 
-      walk_halves(piece.halves, [&](int half, uint32_t) {
+      walk_halves(piece.halves, [&](int half, int) {
 #pragma unroll
         for (int step = 2 * half; step < 2 * half + 2; ++step) {
           slots.write(step, [&](uint32_t slot) {
-            each_turn([&](int i) {
+#pragma unroll
+            for (int i = 0; i < kTurns && has_turn(i); ++i) {
               ptx::stmatrix_x4(slot + i * kTurnRows * Tile::kSlotRowBytes + to,
                                Activations::arrange(vectors[step % kAhead][i]));
-            });
+            }
           });
           request(step + kAhead);
         }
         if (half == 0) return;
         left -= 2 * kHalfVectors;
-        each_turn([&](int i) { from[i] += 2 * kHalfVectors; });
+        for (const uint4*& row : from) row += 2 * kHalfVectors;
       });
     });
   }
