@@ -35,6 +35,7 @@ def library(layer: Layer, weights: Weights) -> Runner:
     """Our modules, loaded from a weight-only checkpoint as a user would. They route the tokens."""
     from safetensors.torch import save_file
 
+    module: torch.nn.Module
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.safetensors")
         save_file(_checkpoint(layer, weights), path)

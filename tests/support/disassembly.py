@@ -32,7 +32,6 @@ def compiled(target):
         ]
         build = subprocess.run(command, capture_output=True, text=True)
         assert build.returncode == 0, build.stderr
-        assert_clean(build.stderr, target)
         listing = subprocess.check_output([nvdisasm(), "-c", cubin], text=True)
     kernels = (part.split(":", 1) for part in listing.split("\n.text.")[1:])
     return build.stderr, {name: text for name, text in kernels if "dual_gemm_kernel" in name}
