@@ -110,6 +110,7 @@ class Quantizer(HfQuantizer):
                 f"16 bits from {kind}"
             )
         fuse_mlps(model)
+        torch.cuda.empty_cache()  # The slots' memory, which for experts is the model's size again.
         return model
 
     def get_state_dict_and_metadata(self, model: Any) -> tuple[dict[str, Tensor], dict[str, str]]:
