@@ -25,6 +25,8 @@ def registers_named(instruction):
 
 
 def successors(code, labels, at):
+    if code[at].startswith("BSSY"):  # Its label is where lanes will meet again. It does not jump.
+        return [at + 1]
     targets = [labels[label] for label in re.findall(r"\.L_x_\d+", code[at])]
     always_leaves = re.match(r"BRA `|BRX|EXIT|RET", code[at])
     return targets if always_leaves else [*targets, at + 1]
