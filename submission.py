@@ -78,7 +78,8 @@ def arch(target: str) -> int:
 def nvcc_flags(target: str) -> list[str]:
     code = target if target == PTX_TARGET else f"sm_{target}"
     gencode = f"-gencode=arch={code.replace('sm', 'compute')},code={code}"
-    return [gencode, f"-DNVFP4_ARCH={arch(target)}", "-std=c++17", "-Xptxas=-v"]
+    threads = ["--split-compile=4"] if target == "90a" else []  # It has the most configs.
+    return [gencode, f"-DNVFP4_ARCH={arch(target)}", "-std=c++17", "-Xptxas=-v", *threads]
 
 
 def toolkit(target: str = "100a") -> tuple[Path, str]:
@@ -1130,7 +1131,8 @@ struct Tile : Op {
   using Order = Order_;
   using Tokens = TokenFeed<typename Op::Activations>;
   static constexpr int kGroups = kRows / 8,
-                       kWarps = kRows > (Op::Activations::kPacked ? 16 : 8) ? 8 : 12;
+                       kWarps =
+                           kRows > (Op::Activations::kPacked && NVFP4_ARCH == 90 ? 16 : 8) ? 8 : 12;
   static constexpr int kAddedAtOnce = kGroups == 2 ? 2 : 1;
 
   struct Params {
@@ -1456,8 +1458,7 @@ __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
   auto* shared = (typename Tile::Shared*)stages + team * parts;
   u32 index = team * gridDim.x + blockIdx.x;
   Feed<Tile, decltype(order)> feed{params, p, order, shared[part], index, part * kStepK};
-  // Warps 0 to 3 have the schedulers and the memory to themselves at first, so their data come
-  // soon.
+  // Warps 0 to 3 go first, so that their data come soon.
   if (warp >= 4) ptx::bar_sync(15, blockDim.x);
   feed.aim();
   ptx::griddepcontrol_wait();
@@ -1466,7 +1467,7 @@ __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
   for (int u = 0; u < kUnits; ++u) {
     if (!u || u < feed.units) feed.load_unit(u);
     ptx::cp_async_commit();
-    if (!u && warp < 4) ptx::bar_arrive(15, blockDim.x);
+    if (!u && warp < 4) ptx::bar_sync(15, blockDim.x);
   }
   feed.advance();
 
@@ -1843,8 +1844,7 @@ __device__ void init_barriers(uint64_t (&barriers)[kCount], int arrivals) {
   for (uint64_t& barrier : barriers) ptx::mbarrier_init(shared_address(&barrier), arrivals);
 }
 
-// 256 of K for kRows rows of each matrix, as TMA writes them. The rows start at a multiple of
-// kRows.
+// 256 of K for kRows rows of each matrix, as TMA writes them, from a multiple of kRows.
 template <int kMatrices_, int kRows>
 struct PackedStage {
   static constexpr int kMatrices = kMatrices_;
@@ -2072,8 +2072,7 @@ struct Schedule {
 };
 
 // Calls visit(half, left) for each half of a piece: which of its stage it is, and how many halves
-// follow that stage, or -1 if it is short. Returns whether the last stage was whole. Each test here
-// shows in the time.
+// follow that stage, or -1 if it is short. Returns whether the last stage was whole.
 template <class Visit>
 __device__ bool walk_halves(int halves, Visit visit) {
   int left = halves - 2;
@@ -2904,7 +2903,7 @@ SOURCES["sm90/kernel.cuh"] = r"""
 //                      that use these rows                        a peer that shares A
 //   peer_has_room      the peer's loader             consumers    sending sums to the peer
 //   sums_sent          a consumer's threads          a loader     raising their parcel's flag
-//   sums_arrived       the peer's bytes, or a loader a consumer   adding other CTAs' sums
+//   sums_arrived       the peer's bytes, a loader    a consumer   adding other CTAs' sums
 #pragma once
 
 #include "sm90/exchange.cuh"

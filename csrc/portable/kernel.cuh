@@ -81,8 +81,7 @@ __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
   auto* shared = (typename Tile::Shared*)stages + team * parts;
   u32 index = team * gridDim.x + blockIdx.x;
   Feed<Tile, decltype(order)> feed{params, p, order, shared[part], index, part * kStepK};
-  // Warps 0 to 3 have the schedulers and the memory to themselves at first, so their data come
-  // soon.
+  // Warps 0 to 3 go first, so that their data come soon.
   if (warp >= 4) ptx::bar_sync(15, blockDim.x);
   feed.aim();
   ptx::griddepcontrol_wait();
@@ -91,7 +90,7 @@ __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
   for (int u = 0; u < kUnits; ++u) {
     if (!u || u < feed.units) feed.load_unit(u);
     ptx::cp_async_commit();
-    if (!u && warp < 4) ptx::bar_arrive(15, blockDim.x);
+    if (!u && warp < 4) ptx::bar_sync(15, blockDim.x);
   }
   feed.advance();
 

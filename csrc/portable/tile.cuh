@@ -66,7 +66,8 @@ struct Tile : Op {
   using Order = Order_;
   using Tokens = TokenFeed<typename Op::Activations>;
   static constexpr int kGroups = kRows / 8,
-                       kWarps = kRows > (Op::Activations::kPacked ? 16 : 8) ? 8 : 12;
+                       kWarps =
+                           kRows > (Op::Activations::kPacked && NVFP4_ARCH == 90 ? 16 : 8) ? 8 : 12;
   static constexpr int kAddedAtOnce = kGroups == 2 ? 2 : 1;
 
   struct Params {

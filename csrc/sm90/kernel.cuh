@@ -17,7 +17,7 @@
 //                      that use these rows                        a peer that shares A
 //   peer_has_room      the peer's loader             consumers    sending sums to the peer
 //   sums_sent          a consumer's threads          a loader     raising their parcel's flag
-//   sums_arrived       the peer's bytes, or a loader a consumer   adding other CTAs' sums
+//   sums_arrived       the peer's bytes, a loader    a consumer   adding other CTAs' sums
 #pragma once
 
 #include "sm90/exchange.cuh"

@@ -25,8 +25,7 @@ __device__ void init_barriers(uint64_t (&barriers)[kCount], int arrivals) {
   for (uint64_t& barrier : barriers) ptx::mbarrier_init(shared_address(&barrier), arrivals);
 }
 
-// 256 of K for kRows rows of each matrix, as TMA writes them. The rows start at a multiple of
-// kRows.
+// 256 of K for kRows rows of each matrix, as TMA writes them, from a multiple of kRows.
 template <int kMatrices_, int kRows>
 struct PackedStage {
   static constexpr int kMatrices = kMatrices_;

@@ -107,8 +107,7 @@ struct Schedule {
 };
 
 // Calls visit(half, left) for each half of a piece: which of its stage it is, and how many halves
-// follow that stage, or -1 if it is short. Returns whether the last stage was whole. Each test here
-// shows in the time.
+// follow that stage, or -1 if it is short. Returns whether the last stage was whole.
 template <class Visit>
 __device__ bool walk_halves(int halves, Visit visit) {
   int left = halves - 2;
