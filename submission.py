@@ -1467,7 +1467,7 @@ __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
   for (int u = 0; u < kUnits; ++u) {
     if (!u || u < feed.units) feed.load_unit(u);
     ptx::cp_async_commit();
-    if (!u && warp < 4) ptx::bar_sync(15, blockDim.x);
+    if (!u && warp < 4) ptx::bar_arrive(15, blockDim.x);
   }
   feed.advance();
 
