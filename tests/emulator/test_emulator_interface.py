@@ -98,7 +98,7 @@ def test_bad_arguments_are_refused_by_name(stranger):
         (data, {"config": "none"}, "config must be one of"),
         (data, {"alpha2": torch.ones(2)}, "alpha2 must hold one float32"),
         (data, {"arch": 75}, "arch must be one of"),
-        (data, {"clusters": [5]}, "cluster 5 was asked for"),
+        (data, {"clusters": [5], "config": "256x64"}, "cluster 5 was asked for"),
         (data, {"source": "nowhere.cu"}, "nowhere.cu is no file"),
         (data, {"source": stranger, "config": "256x64"}, "for our kernel"),
         (cases.random_data(8, 16, 128, 2), {"source": stranger}, "a must have L = 1"),
