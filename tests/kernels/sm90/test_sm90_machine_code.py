@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from disassembly import compiled, parse
+from disassembly import assert_clean, compiled, parse
 
 WGMMA = re.compile(r"HGMMA\.64x(\d+)x16\.F32(?:\.BF16)? R(\d+), R(\d+), gdesc")
 WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, (0x\w+)")
@@ -62,6 +62,10 @@ def listings():
     listings = compiled("90a")[1]
     assert listings and all("HGMMA" in listing for listing in listings.values())
     return listings
+
+
+def test_nothing_spills_or_is_serialised():
+    assert_clean(compiled("90a")[0], "90a")
 
 
 def test_no_instruction_touches_a_wgmma_in_flight(listings):
