@@ -1037,7 +1037,7 @@ __device__ void store(const Epilogue& epilogue, uint16_t* to, const float (&v)[k
   if constexpr (kCount == 4) *reinterpret_cast<uint2*>(to) = {low, epilogue.pack(v[2], v[3])};
 }
 
-}  // namespace nvfp4
+}
 """
 
 SOURCES["core/divisor.cuh"] = r"""
@@ -1158,7 +1158,7 @@ struct Tile : Op {
   }
 };
 
-}  // namespace nvfp4::portable
+}
 """
 
 SOURCES["ptx/memory.cuh"] = r"""
@@ -1371,7 +1371,7 @@ struct Feed {
   }
 };
 
-}  // namespace nvfp4::portable
+}
 """
 
 SOURCES["portable/kernel.cuh"] = r"""
@@ -1506,7 +1506,7 @@ __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
   ptx::cp_async_wait<0>();
 }
 
-}  // namespace nvfp4::portable
+}
 """
 
 SOURCES["portable/configs.cuh"] = r"""
@@ -1572,7 +1572,7 @@ Config<typename Op::Problem> config(std::string_view name) {
           [](auto& p, auto& gpu) { return Best(p, gpu).plan(p, gpu); }};
 }
 
-}  // namespace nvfp4::portable
+}
 """
 
 SOURCES["contest/sm90_table.h"] = r"""
@@ -1959,7 +1959,7 @@ class RowShare {
   uint32_t scales_;
 };
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["sm90/schedule.cuh"] = r"""
@@ -2082,7 +2082,7 @@ __device__ bool walk_halves(int halves, Visit visit) {
   return left != -1;
 }
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["sm90/tile.cuh"] = r"""
@@ -2248,7 +2248,7 @@ struct SlotPhases {
   uint32_t of_half[2] = {};
 };
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["sm90/exchange.cuh"] = r"""
@@ -2366,7 +2366,7 @@ __device__ void swap_halves(const Cta<Tile>& cta, typename Tile::Sums& sums, uin
   }
 }
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["sm90/feed.cuh"] = r"""
@@ -2517,7 +2517,7 @@ __device__ void run_courier(const Cta<Tile>& cta, int courier) {
   });
 }
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["ptx/wgmma.cuh"] = r"""
@@ -2761,7 +2761,7 @@ class Multiplier {
   SlotPhases phases_;
 };
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["sm90/output.cuh"] = r"""
@@ -2880,7 +2880,7 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
   __syncwarp();
 }
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["sm90/kernel.cuh"] = r"""
@@ -3009,7 +3009,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   }
 }
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["sm90/configs.cuh"] = r"""
@@ -3126,7 +3126,7 @@ Config<typename Op::Problem> config(std::string_view name) {
   };
 }
 
-}  // namespace nvfp4::sm90
+}
 """
 
 SOURCES["contest/sm100_table.h"] = r"""
@@ -3413,7 +3413,7 @@ struct TileConfig {
       std::min(kStrips, (kLead * kProductCycles * kStrips + kSiluCycles / 2) / kSiluCycles);
 };
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["sm100/schedule.cuh"] = r"""
@@ -3500,7 +3500,7 @@ __device__ void walk_k(int first, int stages, RingCursor<Tile::kStages>& ring, V
   }
 }
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["sm100/params.cuh"] = r"""
@@ -3536,7 +3536,7 @@ __device__ inline void wait(uint64_t& barrier, uint32_t parity) {
   ptx::mbarrier_wait_cluster(shared_address(&barrier), parity);
 }
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["sm100/feed.cuh"] = r"""
@@ -3670,7 +3670,7 @@ __device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared,
   }
 }
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["ptx/tcgen05_descriptors.cuh"] = r"""
@@ -3797,7 +3797,7 @@ __device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& sha
   });
 }
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["sm100/output.cuh"] = r"""
@@ -3932,7 +3932,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
   });
 }
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["sm100/kernel.cuh"] = r"""
@@ -4042,7 +4042,7 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
   wait_for_stores();
 }
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["sm100/configs.cuh"] = r"""
@@ -4125,7 +4125,7 @@ Config<typename Op::Problem> config(std::string_view name) {
   return {name, supports<Tile>, estimate_us<Tile>, plan_tiles<Tile>};
 }
 
-}  // namespace nvfp4::sm100
+}
 """
 
 SOURCES["contest/kernels.cu"] = r"""

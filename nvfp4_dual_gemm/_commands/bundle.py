@@ -85,11 +85,8 @@ def _bundled(submission: str) -> str:
 
 def _abridged(file: str, text: str) -> str:
     """To leave room for the kernels' comments, the plumbing keeps only each file's first line."""
-    return (
-        re.sub(r"\n *//.*|  +//.*", "", text)
-        if file.startswith(("contest/", "core/", "ptx/"))
-        else text
-    )
+    is_plumbing = file.startswith(("contest/", "core/", "ptx/"))
+    return re.sub(r"\n *//.*|  +//.*" if is_plumbing else "  // namespace.*", "", text)
 
 
 def _offences(path: Path, text: str, rules: dict[re.Pattern[str], str]) -> list[str]:

@@ -52,6 +52,7 @@ def test_each_file_arrives_whole_but_for_the_plumbings_comments():
         if file.startswith(("contest/", "core/", "ptx/")):
             code = [line for line in lines if not line.lstrip().startswith("//")]
             lines = [line.partition("  //")[0].rstrip() for line in code]
+        lines = ["}" if line.startswith("}  // namespace") else line for line in lines]
         assert text.splitlines() == ["", first, *lines], file
 
 
@@ -113,7 +114,7 @@ def test_a_stale_bundle_is_reported_and_only_rewritten_when_asked(copy, capsys):
             '#include "lost.h"',
             "kernels.cu includes lost.h, which is not in",
         ),
-        ("csrc/contest/kernels.cu", "/" * bundle.MAX_BYTES, "must fit 160000 bytes"),
+        ("csrc/contest/kernels.cu", ";" * bundle.MAX_BYTES, "must fit 160000 bytes"),
     ],
     ids=["word", "word_in_builder", "word_in_python", "ascii", "quotes", "include", "size"],
 )
