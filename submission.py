@@ -4028,7 +4028,10 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
       if (Tile::kGathers) clear_idle_lanes(shared);
       run_epilogue<Tile>(p, shared, tmem, first, rank, warp);
     } else if (rank == kLeader) {
-      run_multiplier<Tile>(p, shared, tmem, first);
+      // An allocation starts at lane 0, which ptxas cannot know. So this address gets a uniform
+      // register of its own, which a loader that gathers cannot crowd out.
+      const uint32_t zero = Tile::kGathers ? tmem >> 16 : 0;
+      run_multiplier<Tile>(p, (&shared)[zero], tmem, first);
     }
   }
 
