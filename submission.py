@@ -923,22 +923,22 @@ inline Gpu current_gpu() {
   return gpu;
 }
 
-template <class P>
-const Config<P>& config_named(const Configs<P>& configs, std::string_view name) {
-  for (const Config<P>& config : configs) {
-    if (config.name == name) return config;
+template <class C>
+const C* config_named(const std::vector<C>& configs, std::string_view name) {
+  if (name.empty()) return nullptr;
+  for (const C& config : configs) {
+    if (config.name == name) return &config;
   }
   std::string names;
-  for (const Config<P>& config : configs) names += std::string(config.name) + ", ";
+  for (const C& config : configs) names += std::string(config.name) + ", ";
   fail("config must be one of ", names, "but is ", name);
 }
 
-template <class P>
-const Config<P>& choose(const Configs<P>& configs, const P& p, const Gpu& gpu,
-                        const Config<P>* given = nullptr) {
-  const Config<P>* best = nullptr;
+template <class C, class P>
+const C& choose(const std::vector<C>& configs, const P& p, const Gpu& gpu, const C* given) {
+  const C* best = nullptr;
   double least = 0;
-  for (const Config<P>& config : configs) {
+  for (const C& config : configs) {
     if ((given && given != &config) || !config.supports(p, gpu)) continue;
     const double us = config.estimate_us(p, gpu);
     if (!best || us < least) best = &config, least = us;
@@ -955,7 +955,7 @@ const Config<P>& choose(const Configs<P>& configs, const P& p, const Gpu& gpu,
 
 template <class P>
 Plan dispatch(const Configs<P>& configs, const P& p, std::string_view name = {}) {
-  const Config<P>* given = name.empty() ? nullptr : &config_named(configs, name);
+  const Config<P>* given = config_named(configs, name);
   if (p.m == 0 || p.n == 0 || p.l == 0) return {};
   if (p.k == 0) return plan_zero_fill(p);
   const Gpu gpu = current_gpu();
@@ -1074,23 +1074,24 @@ namespace nvfp4::portable {
 
 using u32 = uint32_t;
 
-constexpr int kStepK = 256;  // A whole line of each row, as L2 is short of requests.
-constexpr int kUnits = 4;    // The most in a piece.
+constexpr int kStepK = 256;
 
-// Rows of a, by units of the weights of batch + expert.
 struct Piece {
   u32 batch, expert, first_row, rows, first_unit, units;
 };
 
-// Cuts strips of rows into pieces, for as few rounds of all the teams as can be, and those full.
+struct Sizes {
+  u32 units, room, teams;
+};
+
 struct Cut {
-  u32 across, units, wider;  // The first `wider` pieces have one unit more.
+  u32 across, units, wider;
 
   template <class Int>
-  __host__ __device__ Cut(Int strips, u32 all, u32 teams) {
-    const Int rounds = (strips * ceil_div(all, kUnits) - 1) / teams + 1;
-    across = min(rounds * teams / strips, Int{all});
-    units = all / across, wider = all % across;
+  __host__ __device__ Cut(Int strips, Sizes all) {
+    const Int rounds = (strips * ceil_div(all.units, all.room) - 1) / all.teams + 1;
+    across = min(rounds * all.teams / strips, Int{all.units});
+    units = all.units / across, wider = all.units % across;
   }
 
   __device__ Piece piece(u32 batch, u32 expert, u32 row, u32 rows, u32 x) const {
@@ -1098,20 +1099,20 @@ struct Cut {
   }
 };
 
-// The order of the pieces. The library has others.
 struct Dense : Cut {
+  static constexpr bool kOneRound = false, kHasGaps = false;
+  u32 pieces, m, height;
   Divisor down, right;
-  u32 pieces, height, m;
 
   static int64_t strips(const Problem& p, int64_t height) { return ((p.m - 1) / height + 1) * p.l; }
 
-  Dense(const Problem& p, int height, u32 units, u32 teams)
-      : Cut(strips(p, height), units, teams),
-        down(ceil_div(p.m, height)),
-        right(across),
+  Dense(const Problem& p, int height, Sizes sizes)
+      : Cut(strips(p, height), sizes),
         pieces(strips(p, height) * across),
+        m(p.m),
         height(height),
-        m(p.m) {}
+        down(ceil_div(p.m, height)),
+        right(across) {}
 
   __device__ const Dense& open() const { return *this; }
   __device__ u32 source(u32 row) const { return row; }
@@ -1122,36 +1123,45 @@ struct Dense : Cut {
   }
 };
 
-// Loads and decodes a group of 8 rows of a.
+struct Single : Dense {
+  static constexpr bool kOneRound = true;
+  using Dense::Dense;
+
+  __device__ const Single& open() const { return *this; }
+  __device__ Piece at(u32 index) const { return piece(0, 0, 0, m, index); }
+};
+
 template <class Activations>
 struct TokenFeed;
+
+using Octet = uint4[8 * 8];
+
+struct UnitStage {
+  Octet codes[2];
+  uint4 scales[2][8];
+};
 
 template <class Op, class Order_, int kRows>
 struct Tile : Op {
   using Order = Order_;
   using Tokens = TokenFeed<typename Op::Activations>;
-  static constexpr int kGroups = kRows / 8,
-                       kWarps =
-                           kRows > (Op::Activations::kPacked && NVFP4_ARCH == 90 ? 16 : 8) ? 8 : 12;
-  static constexpr int kAddedAtOnce = kGroups == 2 ? 2 : 1;
+  static constexpr int kGroups = kRows / 8;
+  static constexpr int kWarps = 20 - 4 * kGroups + 4 * Order::kOneRound;
 
   struct Params {
     Problem p;
-    u32 strides[2], teams;
-    Divisor parts;  // The warps of a team.
+    u32 strides[2], teams, room;
+    u32 parts, inverse;
     Order order;
     typename Op::Epilogue::Params epilogue;
   };
 
-  // One for each warp.
-  struct alignas(128) Shared {
-    uint4 codes[kUnits][2][64], scales[2][32];
+  struct alignas(128) Stage {
+    UnitStage units[2];
     typename Tokens::Stage tokens[kGroups];
-    float4 sums[kAddedAtOnce][kUnits][33];
   };
+  using UnitSums = float4[kGroups][32];
 
-  // An octet is the 8 rows whose scales share a sector: two neighbours, every 32 rows. A unit is an
-  // MMA's 16 rows: an octet of b1 and one of b2, or two of b1 if there is no gate.
   __device__ static u32 row(u32 unit, int side, u32 i) {
     const u32 octet = Op::Epilogue::kGated ? unit : 2 * unit + side;
     return 2 * octet + octet / 16 * 96 + i % 4 * 32 + i / 4;
@@ -1169,8 +1179,18 @@ SOURCES["ptx/memory.cuh"] = r"""
 
 namespace nvfp4::ptx {
 
+enum class CachePolicy : uint64_t {
+  kEvictNormal = 0x1000'0000'0000'0000,
+  kEvictFirst = 0x12F0'0000'0000'0000,
+};
+
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ inline uint4 pinned(uint4 v) {
+  asm volatile("" : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w));
+  return v;
 }
 
 __device__ inline uint32_t ld_shared_u16(uint32_t address) {
@@ -1246,13 +1266,26 @@ template <class T>
 __device__ void cp_async(T& to, const char* from, bool real) {
   const uint32_t at = shared_address(&to), bytes = real ? sizeof to : 0;
   if (sizeof to == 16) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(at), "l"(from),
-                 "r"(bytes)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(at), "l"(from), "r"(bytes)
                  : "memory");
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(at), "l"(from), "r"(bytes)
                  : "memory");
   }
+}
+
+__device__ inline void cp_async_once(uint32_t to, const char* from, bool real, bool wanted = true) {
+  constexpr auto kPolicy = uint64_t(CachePolicy::kEvictFirst);
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global"
+#if __CUDA_ARCH__ == 900
+      ".L2::cache_hint [%0], [%1], 16, %2, %4; }"
+#else
+      " [%0], [%1], 16, %2; }"
+#endif
+      :
+      : "r"(to), "l"(from), "r"(real ? 16 : 0), "r"(uint32_t{wanted}), "l"(kPolicy)
+      : "memory");
 }
 
 __device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -1271,103 +1304,136 @@ SOURCES["portable/feed.cuh"] = r"""
 
 #include "core/decode.cuh"
 #include "portable/tile.cuh"
+#include "ptx/cluster.cuh"
 #include "ptx/mma.cuh"
 
 namespace nvfp4::portable {
 
 __device__ inline u32 lane() { return threadIdx.x % 32; }
 
-// Places in 8 rows of 8 vectors. Odd rows have their halves swapped, to keep the banks apart.
-__device__ inline u32 copied(int i) { return 32 * i + (lane() ^ lane() / 2 & 4); }
-__device__ inline u32 own(int half) { return lane() / 4 * 8 + (lane() % 8 ^ 4 * half); }
+__device__ inline u32 copied(int i) { return 32 * i + (lane() ^ lane() / 8 % 2); }
+
+template <class Decode>
+struct Share {
+  uint4 codes[2];
+  u32 scales;
+
+  __device__ static Share of(const Octet& octet, const void* scales) {
+    const u32 own = 2 * lane() + lane() / 4 % 2;
+    return {{octet[own], octet[own ^ 1]}, ((const u32*)scales)[lane() % 4 * 8 + lane() / 4]};
+  }
+
+  __device__ uint4 word(int i) const {
+    return Decode::word((&codes[i / 4].x)[i % 4], Decode::scales(scales >> i / 4 * 16), i & 2);
+  }
+};
 
 __device__ inline auto row_of(const Operand& x, u32 batch, u32 row) {
-  return (const char*)x.data + batch * x.batch_stride_bytes + row * x.row_stride_bytes +
-         lane() % 8 * 16;
+  return (const char*)x.data + batch * x.batch_stride_bytes + row * x.row_stride_bytes;
 }
 
-__device__ inline auto scales_of(const Operand& x, u32 batch, u32 row, u32 k) {
-  return (const char*)x.scales + batch * x.scales_batch_stride_bytes + uint64_t{row / 128 * 8} * k +
-         scale_word_offset(row % 128);
+__device__ inline auto scales_of(const Operand& x, u32 batch, u32 k) {
+  return (const char*)x.scales + batch * x.scales_batch_stride_bytes + k * 8ull;
 }
 
 template <>
 struct TokenFeed<Nvfp4> {
   struct Stage {
-    uint4 codes[64];
-    ushort2 scales[32];
+    Octet codes;
+    u32 scales[32];
   };
-  const char *codes, *scales;
 
-  __device__ void aim(const Problem& p, const Dense&, const Piece& piece, u32 row) {
-    row += piece.first_row;
-    codes = row_of(p.a, piece.batch, row + lane() / 8);
-    scales = scales_of(p.a, piece.batch, row + lane() / 4, p.k) + lane() % 4 * 512;
-  }
+  __device__ void aim(const Dense&, const Piece&, u32) {}
 
-  __device__ void load(Stage& to, const Problem& p, u32 k, int rows) const {
-    const int i = lane();
-    for (int row : {0, 4}) {
-      ptx::cp_async(to.codes[copied(row / 4)], codes + k / 2 + row * p.a.row_stride_bytes,
-                    row + i / 8 < rows && k + i % 8 * 32 < p.k);
+  __device__ void load(Stage& to, const Problem& p, const Piece& piece, u32 first, u32 k) const {
+    const u32 lane = ptx::fresh_tid() % 32, row = piece.first_row + first;
+    const char* codes = row_of(p.a, piece.batch, row + lane / 8) + (k / 2 + lane % 8 * 16);
+    for (int i : {0, 4}) {
+      ptx::cp_async(to.codes[copied(i / 4)], codes + i * p.a.row_stride_bytes,
+                    first + i + lane / 8 < piece.rows && k + lane % 8 * 32 < p.k);
     }
-    ptx::cp_async(to.scales[i], scales + k * 8ull, i / 4 < rows && k + i % 4 * 64 < p.k);
+    const char* scales = scales_of(p.a, piece.batch, k) + uint64_t{row / 128 * 8} * p.k;
+    ptx::cp_async(to.scales[lane],
+                  scales + (scale_word_offset(row) + lane % 8 * 16 + lane / 8 * 512),
+                  first + lane % 8 < piece.rows && k + lane / 8 * 64 < p.k);
   }
 
-  __device__ static void read(const Stage& from, int half, uint4* x) {
-    const uint4 codes = from.codes[own(half)];
-    const auto scales = ToFloat16::scales((&from.scales->x)[lane() + (lane() & 28) + 4 * half]);
-    for (int i = 0; i < 4; ++i) x[i] = ToFloat16::word((&codes.x)[i], scales, i / 2);
+  __device__ static auto read(const Stage& from) {
+    return Share<ToFloat16>::of(from.codes, from.scales);
   }
 };
 
-// Runs a step ahead of the multiplication, from one piece into the next.
 template <class Tile, class Order>
 struct Feed {
   const typename Tile::Params& params;
   const Problem& p;
   const Order& order;
-  typename Tile::Shared& stage;
-  u32 index, first_k, k, rows, units, weight_rows[kUnits];
+  typename Tile::Stage& stage;
+  u32 index, first_k, k = p.k;
+  u32 filling, reading;
+  u32 units_left, row, end_row;
+  Piece piece;
   const char *codes[2], *scales;
   typename Tile::Tokens tokens[Tile::kGroups];
 
+  __device__ UnitStage& take_turn(u32& offset) const {
+    offset ^= sizeof(UnitStage);
+    return *(UnitStage*)((char*)stage.units + offset);
+  }
+
   __device__ void aim() {
-    k = p.k;
-    if (index >= order.pieces) return;
-    const Piece piece = order.at(index);
-    const u32 batch = piece.batch + piece.expert, side = lane() / 4 % 2;
-    k = first_k, rows = piece.rows, units = piece.units;
-    for (int u = 0; u < kUnits; ++u) {
-      weight_rows[u] = u < units ? Tile::row(piece.first_unit + u, 0, lane() / 8) : p.n;
+    for (;; index += params.teams) {
+      if (index >= order.pieces) return;
+      piece = order.at(index);
+      if (!Tile::Order::kHasGaps || piece.units) break;
     }
-    for (int i : {0, 1}) codes[i] = row_of(i ? p.b2 : p.b1, batch, Tile::row(0, i, 0)) + k / 2;
-    const u32 row = Tile::row(piece.first_unit + lane() / 8, side, lane() % 2 * 4);
-    scales = scales_of(side ? p.b2 : p.b1, batch, row, p.k) + (lane() & 2) * 256;
-    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].aim(p, order, piece, 8 * g);
+    k = first_k;
+    const u32 batch = piece.batch + piece.expert, second = Tile::row(0, 1, 0);
+    codes[0] = row_of(p.b1, batch, 0) + (k / 2 + lane() % 8 * 16);
+    codes[1] = row_of(p.b2, batch, second) + (k / 2 + lane() % 8 * 16);
+    const char *b1 = scales_of(p.b1, batch, k), *b2 = scales_of(p.b2, batch, k) + second * 16;
+    scales = (lane() & 8 ? b2 : b1) + (lane() / 2 % 4 * 512 + copied(0) % 2 * 16);
+    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].aim(order, piece, 8 * g);
   }
 
-  __device__ void load_scales_and_tokens() const {
-    for (int half : {0, 1}) {
-      ptx::cp_async(stage.scales[half][lane()], scales + k * 8ull + half * 1024,
-                    lane() / 8 < units && k + half * 128 + (lane() & 2) * 32 < p.k);
-    }
-    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].load(stage.tokens[g], p, k, rows - 8 * g);
+  __device__ void load_tokens() {
+    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].load(stage.tokens[g], p, piece, 8 * g, k);
+    units_left = piece.units, row = Tile::row(piece.first_unit, 0, 0);
+    end_row = k + lane() % 8 * 32 < p.k ? p.n : 0;
   }
 
-  __device__ void load_unit(int u) const {
+  __device__ void load_unit() {
+    const u32 to = ptx::shared_address(take_turn(filling).codes[0] + lane()) ^ lane() / 8 % 2 * 16;
+    const u32 own = row + lane() / 8 * 32;
     for (int i = 0; i < 4; ++i) {
-      const uint64_t row = weight_rows[u] + i % 2;
-      ptx::cp_async(stage.codes[u][i / 2][copied(i % 2)],
-                    codes[i / 2] + row * params.strides[i / 2],
-                    weight_rows[u] < p.n && k + lane() % 8 * 32 < p.k);
+      ptx::cp_async_once(to + 512 * i, codes[i / 2] + uint64_t{own + i % 2} * params.strides[i / 2],
+                         own < end_row);
     }
+    ptx::cp_async_once(to + offsetof(UnitStage, scales),
+                       scales + 8ull * (row / 128 * p.k + row % 32 * 2), end_row, lane() < 16);
+    row = ((row | 96) + Tile::row(1, 0, 0)) & ~96;
+    --units_left;
   }
 
-  __device__ void advance() {
-    const u32 step = params.parts.value * kStepK;
-    codes[0] += step / 2, codes[1] += step / 2;
-    if ((k += step) >= p.k) index += params.teams, aim();
+  __device__ void request() {
+    if (units_left) {
+      load_unit();
+    } else if (k < p.k) {
+      const u32 step = params.parts * kStepK;
+      k += step, codes[0] += step / 2, codes[1] += step / 2, scales += step * 8;
+      if (!Tile::Order::kOneRound && k >= p.k) index += params.teams, aim();
+      if (k < p.k) load_tokens();
+    }
+    ptx::cp_async_commit();
+  }
+
+  template <class Read>
+  __device__ void take(Read read) {
+    ptx::cp_async_wait<1>();
+    __syncwarp();
+    read();
+    __syncwarp();
+    request();
   }
 };
 
@@ -1376,68 +1442,56 @@ struct Feed {
 
 SOURCES["portable/kernel.cuh"] = r"""
 // The kernel for few tokens, and for GPUs that have no other. See docs/portable.md.
-//
-// A team of warps takes one piece of c after another. Its warps take turns along K, each through a
-// stage of its own, and meet only to add up their sums, always in the same order.
 #pragma once
 
 #include "epilogue/silu.cuh"
 #include "portable/feed.cuh"
-#include "ptx/cluster.cuh"
 
 namespace nvfp4::portable {
 
-__device__ inline void add(float4& s, float4 v) { s.x += v.x, s.y += v.y, s.z += v.z, s.w += v.w; }
-
-// One step of K. Each unit is a group of copies, and is refilled as soon as it has been read. A
-// lone group of tokens has two sets of sums, so that no MMA waits for the one before.
 template <class Tile, class Feed>
-__device__ void multiply(float4 (*sums)[kUnits], int units, Feed& feed) {
+__device__ void multiply(float4* sums, u32 stride, u32 units, Feed& feed) {
   using Decode = typename Tile::Activations::Decode;
   constexpr auto mma = ptx::mma_m16n8k16<typename Decode::Element>;
-  uint4 x[Tile::kGroups][8], codes[4];
-  u32 scales[2][2 * kUnits];
-  ptx::cp_async_wait<kUnits - 1>();
-  __syncwarp();
-  for (int half : {0, 1}) {
-    auto* pairs =
-        (uint16_t*)feed.stage.scales[half] + (lane() & 2) * 8 + lane() / 4 * 2 + lane() % 2;
-    for (int i = 0; i < 2 * kUnits; ++i) scales[half][i] = pairs[32 * i];
-    for (int g = 0; g < Tile::kGroups; ++g) {
-      Tile::Tokens::read(feed.stage.tokens[g], half, x[g] + 4 * half);
-    }
-  }
-  __syncwarp();
-  feed.load_scales_and_tokens();
+  constexpr int kGroups = Tile::kGroups;
+  decltype(Tile::Tokens::read(*feed.stage.tokens)) tokens[kGroups];
+  feed.take([&] {
+    for (int g = 0; g < kGroups; ++g) tokens[g] = Tile::Tokens::read(feed.stage.tokens[g]);
+  });
+  uint4 x[kGroups][8];
+  for (int i = 0; i < 8 * kGroups; ++i) x[i / 8][i % 8] = tokens[i / 8].word(i % 8);
+
+#pragma unroll 1
+  do {
+    Share<Decode> sides[2];
+    float4 sum[kGroups];
+    feed.take([&] {
+      const UnitStage& unit = feed.take_turn(feed.reading);
+      for (int i : {0, 1}) sides[i] = Share<Decode>::of(unit.codes[i], unit.scales[i]);
+      for (int g = 0; g < kGroups; ++g) sum[g] = sums[g * stride];
+    });
 #pragma unroll
-  for (int u = 0; u < kUnits; ++u) {
-    if (u) ptx::cp_async_wait<kUnits - 1>();
-    __syncwarp();
-    if (!u || u < units) {
-      for (int i = 0; i < 4; ++i) codes[i] = feed.stage.codes[u][i % 2][own(i / 2)];
-      __syncwarp();
-      feed.load_unit(u);
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const auto decode = [&](int side) {
-          const auto pair = Decode::scales(scales[i / 4][2 * u + side]);
-          return Decode::word((&codes[i / 4 * 2 + side].x)[i % 4], pair, i & 2);
-        };
-        const uint4 v = decode(0), w = decode(1);
-        for (int g = 0; g < Tile::kGroups; ++g) {
-          mma(sums[g][u], {v.x, w.x, v.y, w.y}, x[g][i].x, x[g][i].y);
-          mma(sums[g + (Tile::kGroups == 1)][u], {v.z, w.z, v.w, w.w}, x[g][i].z, x[g][i].w);
-        }
-      }
-    } else if (u < feed.units) {
-      feed.load_unit(u);
+    for (int i = 0; i < 8; ++i) {
+      const uint4 v = sides[0].word(i), w = sides[1].word(i);
+      for (int g = 0; g < kGroups; ++g) mma(sum[g], {v.x, w.x, v.y, w.y}, x[g][i].x, x[g][i].y);
+      for (int g = 0; g < kGroups; ++g) mma(sum[g], {v.z, w.z, v.w, w.w}, x[g][i].z, x[g][i].w);
     }
-    ptx::cp_async_commit();
-  }
-  feed.advance();
+    for (int g = 0; g < kGroups; ++g, sums += stride) *sums = sum[g];
+  } while (--units);
 }
 
-// x and y are the gate's sums for two tokens, and z and w are up's. `next` is 0 if there is one.
+template <int kCount>
+__device__ void add_up(float4& s, const float4* sums, u32& part, u32 parts) {
+#pragma unroll 1
+  for (; part + kCount <= parts; part += kCount) {
+    for (int i = 0; i < kCount; ++i) {
+      const float4 v = (sums + 32 * part)[32 * i];
+      s.x += v.x, s.y += v.y, s.z += v.z, s.w += v.w;
+    }
+  }
+  if constexpr (kCount > 1) add_up<kCount == 8 ? 4 : 1>(s, sums, part, parts);
+}
+
 template <class E, std::enable_if_t<E::kGated, int> = 0>
 __device__ void finish(const E& e, float4 sum, uint16_t* c, int64_t row, int, int next) {
   const auto upper = e.row(row), lower = e.row(row + !!next);
@@ -1446,64 +1500,63 @@ __device__ void finish(const E& e, float4 sum, uint16_t* c, int64_t row, int, in
   if (next) store(e, c + next, {e.combine(sum.y, sum.w, lower)});
 }
 
+__device__ inline void wait_for_turn(u32 warp) {
+  constexpr u32 kCyclesApart = 500;
+  for (const u32 start = clock(); warp >= 4 && u32(clock()) - start < warp / 4 * kCyclesApart;) {
+  }
+}
+
 template <class Tile>
 __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
     portable_kernel(const __grid_constant__ typename Tile::Params params) {
   using Epilogue = typename Tile::Epilogue;
-  extern __shared__ __align__(128) uint4 stages[];
+  constexpr int kGroups = Tile::kGroups;
+  extern __shared__ __align__(128) uint4 shared[];
   const Problem& p = params.p;
   const auto& order = params.order.open();
-  const u32 parts = params.parts.value, warp = ptx::warp_index();
-  const u32 team = params.parts.quotient(warp), part = warp - team * parts;
-  auto* shared = (typename Tile::Shared*)stages + team * parts;
+  const u32 parts = params.parts, warp = ptx::warp_index();
+  const u32 team = warp * params.inverse >> 16, part = warp - team * parts;
+  auto* stages = (typename Tile::Stage*)shared;
   u32 index = team * gridDim.x + blockIdx.x;
-  Feed<Tile, decltype(order)> feed{params, p, order, shared[part], index, part * kStepK};
-  // Warps 0 to 3 go first, so that their data come soon.
-  if (warp >= 4) ptx::bar_sync(15, blockDim.x);
+  Feed<Tile, decltype(order)> feed{params, p, order, stages[warp], index, part * kStepK};
   feed.aim();
+  if (feed.index >= order.pieces) return;
   ptx::griddepcontrol_wait();
   ptx::griddepcontrol_launch_dependents();
-  feed.load_scales_and_tokens();
-  for (int u = 0; u < kUnits; ++u) {
-    if (!u || u < feed.units) feed.load_unit(u);
-    ptx::cp_async_commit();
-    if (!u && warp < 4) ptx::bar_arrive(15, blockDim.x);
-  }
-  feed.advance();
+  wait_for_turn(warp);
+  feed.load_tokens(), ptx::cp_async_commit();
+  feed.load_unit(), ptx::cp_async_commit();
 
+  const u32 stride = 32 * parts;
+  float4* sums =
+      (float4*)(stages + blockDim.x / 32) + team * params.room * kGroups * stride + lane();
   for (; index < order.pieces; index += params.teams) {
     const Piece piece = order.at(index);
+    if (Tile::Order::kHasGaps && !piece.units) continue;
     const Epilogue epilogue(params.epilogue, Tile::Activations::kSumScale, piece.expert);
-    float4 sums[Tile::kGroups + 1][kUnits] = {};
 #pragma unroll 1
-    for (u32 k = feed.first_k; k < p.k; k += parts * kStepK)
-      multiply<Tile>(sums, piece.units, feed);
-    for (int u = 0; u < kUnits && Tile::kGroups == 1; ++u) add(sums[0][u], sums[1][u]);
+    for (u32 i = 0; i < piece.units * kGroups; ++i) sums[i * stride + 32 * part] = {};
+    u32 k = feed.first_k;
+#pragma unroll 1
+    do multiply<Tile>(sums + 32 * part, stride, piece.units, feed);
+    while ((k += parts * kStepK) < p.k);
 
-#pragma unroll
-    for (int g = 0; g < Tile::kGroups; g += Tile::kAddedAtOnce) {
-      ptx::bar_sync(team, 32 * parts);
-      for (int i = 0; i < Tile::kAddedAtOnce; ++i) {
-        for (int u = 0; u < kUnits; ++u) shared[part].sums[i][u][lane()] = sums[g + i][u];
-      }
-      ptx::bar_sync(team, 32 * parts);
-      // A warp finishes a pair of tokens at a time.
+    ptx::bar_sync(team, 32 * parts);
 #pragma unroll 1
-      for (u32 pair = part; pair < 4 * Tile::kAddedAtOnce; pair += parts) {
-        const u32 u = lane() % 4, token = 8 * g + 2 * pair;
-        const u32 column = Tile::row(piece.first_unit + u, 0, lane() / 4);
-        if (token >= piece.rows || u >= piece.units || column >= p.n) break;
-        float4 sum = {};
-#pragma unroll 4
-        for (u32 i = 0; i < parts; ++i)
-          add(sum, shared[i].sums[pair / 4][u][lane() - u + pair % 4]);
-        const int64_t row = int64_t{piece.batch} * p.m + piece.first_row + token;
-        auto* c = (typename Epilogue::Output*)p.c + row * p.n + column;
-        finish(epilogue, sum, c, row, column, token + 1 < piece.rows ? p.n : 0);
-      }
+    for (u32 i = part; i < piece.units * kGroups; i += parts) {
+      const u32 token = i % kGroups * 8 + lane() % 4 * 2;
+      const u32 column = Tile::row(piece.first_unit + i / kGroups, 0, lane() / 4);
+      const int64_t row = int64_t{piece.batch} * p.m + piece.first_row + token;
+      auto* c = (typename Epilogue::Output*)p.c + row * p.n + column;
+      float4 sum = {};
+      u32 added = 0;
+      add_up<8>(sum, sums + i * stride, added, parts);
+      if (token >= piece.rows || column >= p.n) continue;
+      finish(epilogue, sum, c, row, column, token + 1 < piece.rows ? p.n : 0);
     }
+    if (Tile::Order::kOneRound) return;
+    if (index + params.teams < order.pieces) ptx::bar_sync(team, 32 * parts);
   }
-  ptx::cp_async_wait<0>();
 }
 
 }
@@ -1514,6 +1567,8 @@ SOURCES["portable/configs.cuh"] = r"""
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "core/config.h"
 #include "portable/kernel.cuh"
@@ -1522,54 +1577,87 @@ namespace nvfp4::portable {
 
 template <class Tile>
 struct Schedule {
-  static constexpr u32 kWarpBytes = sizeof(typename Tile::Shared);
-  u32 most_warps, units, warps, parts;
+  static constexpr u32 kStageBytes = sizeof(typename Tile::Stage),
+                       kUnitBytes = sizeof(typename Tile::UnitSums);
+  Gpu gpu;
   int64_t strips;
+  u32 units, steps, ctas, warps = 0, parts;
   double us = 1e30;
 
-  // An SM's four schedulers or its slowest warp set the time. The constants are an H200's.
   Schedule(const Problem& p, const Gpu& gpu)
-      : most_warps(std::min<u32>(Tile::kWarps, gpu.shared_bytes / kWarpBytes)),
+      : gpu(gpu),
+        strips(Tile::Order::strips(p, 8 * Tile::kGroups)),
         units((p.n / 128 * 16 + std::min(p.n % 128 / 2, 16)) / (2 - Tile::Epilogue::kGated)),
-        strips(Tile::Order::strips(p, 8 * Tile::kGroups)) {
-    const u32 steps = ceil_div(p.k, kStepK), g = Tile::kGroups;
-    for (u32 w : {8, 12}) {
-      if (w > most_warps) w = std::min(most_warps, 8u);
-      for (u32 size = 1; size <= std::min(w, steps); ++size) {
-        if (w % size) continue;
-        const u32 teams = w / size * gpu.sms, across = Cut(strips, units, teams).across;
-        const int64_t last = strips * across - 1;
-        const double tokens = 0.14 * g, unit = 0.17 + 0.031 * g, meeting = 0.4;
-        const double sm =
-            (last / gpu.sms + 1) * (steps * (tokens + unit * units / across) + size * meeting) / 4;
-        const double step = 1.9 * (tokens + unit * ceil_div(units, across));
-        const double warp = (last / teams + 1) * (ceil_div(steps, size) * step + meeting);
-        const double start = 2.2 + 0.05 * w + 0.54 * std::min(sm, 3.0);
-        const double time = start + std::max(sm, warp) + 0.18 * std::min(sm, warp);
+        steps(ceil_div(p.k, kStepK)),
+        ctas(std::min<int64_t>(strips * units, gpu.sms)) {
+    if (Tile::Order::kOneRound && strips > 1) return;
+    if (strips == 1) ctas = ceil_div(units, ceil_div(units, ctas));
+    for (u32 w = 4; w <= Tile::kWarps; w += 4) {
+      for (u32 size = ceil_div(w, 16); size <= std::min(w, steps); ++size) {
+        if (w % size || w * (kStageBytes + kUnitBytes) > gpu.shared_bytes) continue;
+        const double time = estimate(w, size);
         if (time < us) us = time, warps = w, parts = size;
       }
     }
   }
 
+  Sizes sizes(u32 warps, u32 parts) const {
+    return {units, (gpu.shared_bytes / warps - kStageBytes) / kUnitBytes, warps / parts * ctas};
+  }
+
+  double estimate(u32 w, u32 size) const {
+    const Sizes all = sizes(w, size);
+    const u32 across = Cut(strips, all).across, g = Tile::kGroups, spread = std::gcd(size, 4);
+    const int64_t last = strips * across - 1;
+    if (Tile::Order::kOneRound && last >= all.teams) return 1e30;
+    const double tokens = 0.029 * g, unit = 0.059 + 0.006 * g, mean = double(units) / across;
+    const double piece = ceil_div(steps, spread) * spread * (tokens + unit * mean);
+    const double sm = (last / ctas + 1) * (piece + 0.0094 * size * mean * g) * (1 + 1.14 / w);
+    const double step = 0.17 + 5.9 * (tokens + unit * ceil_div(units, across));
+    const double warp = (last / all.teams + 1) * (ceil_div(steps, size) * step + 0.13);
+    return (Tile::Order::kOneRound ? 2.7 : 3.0) + std::cbrt(sm * sm * sm + warp * warp * warp);
+  }
+
   template <class... More>
-  Plan plan(const typename Tile::Problem& p, const Gpu& gpu, More... more) const {
+  Plan plan(const typename Tile::Problem& p, More... more) const {
     require(strips * units < 1 << 30, "c must have under 2^30 tiles, but has ", strips * units);
-    const u32 ctas = std::min<int>(strips * units, gpu.sms), teams = warps / parts * ctas;
-    const u32 b1 = p.b1.row_stride_bytes, b2 = p.b2.row_stride_bytes;
-    const typename Tile::Order order(p, 8 * Tile::kGroups, units, teams, more...);
-    return make_plan(portable_kernel<Tile>,
-                     {p, {b1, b2}, teams, Divisor(parts), order, Tile::Epilogue::params(p)}, ctas,
-                     1, 32 * warps, most_warps * kWarpBytes);
+    const Sizes all = sizes(warps, parts);
+    const u32 b1 = p.b1.row_stride_bytes, b2 = p.b2.row_stride_bytes, inverse = 65536 / parts + 1;
+    const typename Tile::Order order(p, 8 * Tile::kGroups, all, more...);
+    return make_plan(
+        portable_kernel<Tile>,
+        {p, {b1, b2}, all.teams, all.room, parts, inverse, order, Tile::Epilogue::params(p)}, ctas,
+        1, 32 * warps, gpu.shared_bytes);
   }
 };
 
+template <class P>
+bool supports(const P& p, const Gpu&) {
+  return !((p.b1.row_stride_bytes | p.b2.row_stride_bytes | (p.n / 128 + 1ll) * p.k) >> 32);
+}
+
+template <class Op, int kRows, class Order, class Use>
+auto with_schedule(const Problem& p, const Gpu& gpu, Use use) {
+  if constexpr (NVFP4_ARCH == 90 && Op::Activations::kPacked && kRows <= 16) {
+    static_assert(std::is_same_v<Order, Dense>);
+    const Schedule<Tile<Op, Single, kRows>> single(p, gpu);
+    if (single.warps) return use(single);
+  }
+  return use(Schedule<Tile<Op, Order, kRows>>(p, gpu));
+}
+
 template <class Op, int kRows, class Order = Dense>
 Config<typename Op::Problem> config(std::string_view name) {
-  using Best = Schedule<Tile<Op, Order, kRows>>;
-  return {name,
-          [](auto& p, auto&) { return !((p.b1.row_stride_bytes | p.b2.row_stride_bytes) >> 32); },
-          [](auto& p, auto& gpu) { return Best(p, gpu).us; },
-          [](auto& p, auto& gpu) { return Best(p, gpu).plan(p, gpu); }};
+  return {
+      name,
+      supports,
+      [](auto& p, auto& gpu) {
+        return with_schedule<Op, kRows, Order>(p, gpu, [](auto best) { return best.us; });
+      },
+      [](auto& p, auto& gpu) {
+        return with_schedule<Op, kRows, Order>(p, gpu, [&](auto best) { return best.plan(p); });
+      },
+  };
 }
 
 }
@@ -1761,14 +1849,9 @@ SOURCES["ptx/tma.cuh"] = r"""
 
 #include <cuda.h>
 
-#include <cstdint>
+#include "ptx/memory.cuh"
 
 namespace nvfp4::ptx {
-
-enum class CachePolicy : uint64_t {
-  kEvictNormal = 0x1000'0000'0000'0000,
-  kEvictFirst = 0x12F0'0000'0000'0000,
-};
 
 struct Box {
   uint32_t x, y, z;
@@ -1818,10 +1901,6 @@ __device__ inline void bulk_wait_group_read() {
 
 SOURCES["sm90/packed.cuh"] = r"""
 // Packed operands on their way through shared memory: the ring that holds them, and how it is read.
-//
-// A dot product may visit K in any order that both operands share, so the order is whatever makes
-// the loads widest. A quad of lanes shares a row. Of each half of a stage, lane c takes codes 32c
-// to 32c + 31: 16 bytes and two scales. The first 16 serve one step, and the others the next.
 #pragma once
 
 #include <numeric>
@@ -1844,7 +1923,6 @@ __device__ void init_barriers(uint64_t (&barriers)[kCount], int arrivals) {
   for (uint64_t& barrier : barriers) ptx::mbarrier_init(shared_address(&barrier), arrivals);
 }
 
-// 256 of K for kRows rows of each matrix, as TMA writes them, from a multiple of kRows.
 template <int kMatrices_, int kRows>
 struct PackedStage {
   static constexpr int kMatrices = kMatrices_;
@@ -1872,23 +1950,17 @@ template <class Stage, int kStages_>
 struct PackedRing {
   static constexpr int kStages = kStages_;
   using Cursor = RingCursor<kStages>;
+  using Maps = typename Stage::Maps;
 
   Stage stages[kStages];
   uint64_t loaded[kStages], free[kStages];
-
-  __device__ void set_up(const typename Stage::Maps& maps, int reader_warps) {
-    for (const CUtensorMap& map : maps.codes) ptx::prefetch_tensormap(map);
-    for (const CUtensorMap& map : maps.scales) ptx::prefetch_tensormap(map);
-    init_barriers(loaded, 1);
-    init_barriers(free, reader_warps);
-  }
 
   __device__ void wait_until_free(Cursor at) {
     ptx::mbarrier_wait(shared_address(&free[at.stage]), at.phase ^ 1);
   }
 
-  __device__ void load(Cursor at, const typename Stage::Maps& maps, uint32_t half, uint32_t row,
-                       uint32_t batch, ptx::CachePolicy policy) {
+  __device__ void load(Cursor at, const Maps& maps, uint32_t half, uint32_t row, uint32_t batch,
+                       ptx::CachePolicy policy) {
     const uint32_t barrier = shared_address(&loaded[at.stage]);
     ptx::mbarrier_arrive_expect_tx(barrier, sizeof(Stage));
 #pragma unroll
@@ -1905,7 +1977,6 @@ struct PackedRing {
     ptx::mbarrier_wait(shared_address(&loaded[at.stage]), at.phase);
   }
 
-  // For a whole warp, once it has used what it read: TMA can overtake a read that is still queued.
   __device__ void release(Cursor& at, bool wanted = true) {
     ptx::mbarrier_arrive_if(wanted & (threadIdx.x % 32 == 0), shared_address(&free[at.stage]));
     at.stage += wanted;
@@ -1913,20 +1984,16 @@ struct PackedRing {
   }
 };
 
-// The first of the kRun rows that a quad takes, among a warp's 8 * kRun. The quads that load at the
-// same time are kept 4 rows apart, so that the swizzle sends them to different banks.
 template <int kRun>
 __device__ uint32_t quad_row(uint32_t quad) {
   return (quad & 1) * 4 + quad / 2 * kRun % 4 + quad / 2 * kRun / 4 * 8;
 }
 
-// Where a lane's share of a row lies in a stage.
 struct RowOffsets {
   uint32_t codes, scales;
 
   RowOffsets() = default;
 
-  // `row` counts from the stage's first, which is `first_row` in its matrix.
   __device__ RowOffsets(uint32_t row, uint32_t first_row) {
     const uint32_t lane = ptx::fresh_tid() % 4, scale_row = first_row % kScaleBlockRows + row;
     codes = row * kStageRowBytes + (lane ^ row % 8) * 16;
@@ -1935,11 +2002,9 @@ struct RowOffsets {
   }
 };
 
-// A lane's share of one row, for half of a stage.
 template <class Decode>
 class RowShare {
  public:
-  // The row is that of `at`, exclusive-or `next`.
   template <class Stage>
   __device__ void load(const Stage& stage, int half, RowOffsets at, int matrix = 0, int next = 0) {
     const uint32_t codes = at.codes ^ (4 * half ^ next) * 16 ^ next * kStageRowBytes;
@@ -1948,7 +2013,6 @@ class RowShare {
     scales_ = ptx::ld_shared_u16(shared_address(stage.scales[matrix]) + scales);
   }
 
-  // The first or second 8 of this lane's codes in `step`.
   __device__ uint4 decode(int step, int word) const {
     const uint32_t words[] = {codes_.x, codes_.y, codes_.z, codes_.w};
     return Decode::word(words[step % 2 * 2 + word], Decode::scales(scales_), step % 2);
@@ -1964,9 +2028,6 @@ class RowShare {
 
 SOURCES["sm90/schedule.cuh"] = r"""
 // The order of work. A worker is a CTA, or a pair of them, and stays for the whole launch.
-//
-// Workers first take whole tiles in turn. Where a last wave would leave many idle, the remaining
-// tiles are shared: laid end to end along K, and cut into one equal range for each worker.
 #pragma once
 
 #include <algorithm>
@@ -1977,16 +2038,13 @@ SOURCES["sm90/schedule.cuh"] = r"""
 
 namespace nvfp4::sm90 {
 
-// Where a tile lies. Its first `rows` rows exist.
 struct Place {
   uint32_t row, rows, column, batch;
-  int64_t c_row;  // Counted over all batches.
+  int64_t c_row;
 };
 
-// Numbers the tiles of kRows x kColumns. The library has another order, for experts.
 template <int kRows, int kColumns, bool kRouted>
 struct TileOrder {
-  // Tiles run down a band, then across it, so that those which run together share their operands.
   static constexpr uint32_t kBand = 16;
 
   uint32_t m, tiles;
@@ -2005,10 +2063,13 @@ struct TileOrder {
   __device__ uint32_t size() const { return tiles; }
 
   __device__ Place locate(uint32_t index) const {
-    const uint32_t batch = batch_tiles.quotient(index);
-    index -= batch * batch_tiles.value;
-    const uint32_t band = band_tiles.quotient(index);
-    index -= band * band_tiles.value;
+    uint32_t batch = 0, band = 0;
+    if (index >= band_tiles.value) {
+      batch = batch_tiles.quotient(index);
+      index -= batch * batch_tiles.value;
+      band = band_tiles.quotient(index);
+      index -= band * band_tiles.value;
+    }
     const bool last = (band + 1) * kBand * kRows >= m;
     const uint32_t across = last ? last_band.quotient(index) : index / kBand;
     const uint32_t row = (band * kBand + index - across * (last ? last_band.value : kBand)) * kRows;
@@ -2016,10 +2077,9 @@ struct TileOrder {
   }
 };
 
-// Part of a tile's K, counted in halves of a stage.
 struct Piece {
   uint32_t tile, first, halves;
-  bool finishes = true;  // It reaches the end of K.
+  bool finishes = true;
 };
 
 struct Schedule {
@@ -2034,12 +2094,10 @@ struct Schedule {
     return tile_grains.quotient(grain) * tile_grains.value;
   }
 
-  // Whether a worker's range stops short of the end of a tile.
   __device__ bool sends(uint32_t worker) const {
     return tile_start(range_start(worker + 1)) != range_start(worker + 1);
   }
 
-  // How many workers, at most 32, have parts of a tile that this one finishes. For a whole warp.
   __device__ uint32_t senders(uint32_t worker) const {
     const uint32_t origin = tile_start(range_start(worker)), back = threadIdx.x % 32;
     const bool finishes = range_start(worker + 1) >= origin + tile_grains.value;
@@ -2047,9 +2105,7 @@ struct Schedule {
         __ballot_sync(~0u, finishes && back < worker && range_start(worker - back) > origin));
   }
 
-  // Calls visit(piece) for all of a worker's work. It takes its range backwards: the one piece that
-  // another worker will wait for comes first, and the one for which it must wait comes last.
-  template <int kGrain, class Visit>
+  template <int kGrain, bool kOnlyFirst, class Visit>
   __device__ void for_each(uint32_t worker, uint32_t tiles, Visit visit) const {
     const uint32_t whole_tiles = tiles - shared_tiles, start = range_start(worker);
     for (uint32_t tile = worker, end = range_start(worker + 1);
@@ -2063,16 +2119,15 @@ struct Schedule {
         const uint32_t first = (from - origin) * kGrain;
         piece = {whole_tiles + shared, first, (end - from) * kGrain,
                  end - origin == tile_grains.value};
-        if (kGrain > 1) piece.halves = min(piece.halves, tile_halves - first);
+        if (piece.finishes) piece.halves = tile_halves - first;
         end = from;
       }
       visit(piece);
+      if (kOnlyFirst) return;
     }
   }
 };
 
-// Calls visit(half, left) for each half of a piece: which of its stage it is, and how many halves
-// follow that stage, or -1 if it is short. Returns whether the last stage was whole.
 template <class Visit>
 __device__ bool walk_halves(int halves, Visit visit) {
   int left = halves - 2;
@@ -2097,18 +2152,14 @@ namespace nvfp4::sm90 {
 inline constexpr int kWarpgroupWarps = 4;
 inline constexpr int kWarpgroupThreads = kWarpgroupWarps * 32;
 
-// A panel is one wgmma accumulator. It has 64 rows of weights: B1's and B2's for 32 columns of C.
 inline constexpr int kPanelColumns = 32;
 
-// Either way of pairing CTAs halves how much of A each decodes. Doing both would take clusters of
-// four, and an H200 cannot run 32 of those at once.
 enum class Pairing {
   kNone,
-  kShareA,  // Two tiles side by side. Each CTA decodes half of the rows and copies them across.
-  kSplitK,  // One tile, and no more. Each CTA sums half of K, then finishes half of the rows.
+  kShareA,
+  kSplitK,
 };
 
-// How kRows rows of A reach the decoder. The library has another source, for 16-bit activations.
 template <int kRows, int kStages, class Activations, bool kPacked = Activations::kPacked>
 struct SourceOfA;
 
@@ -2126,47 +2177,39 @@ struct TileConfig {
   static constexpr int kDecodedRows = kSharesA ? kRows / kPairCtas : kRows;
   static constexpr int kOutputRows = kSplitsK ? kRows / kPairCtas : kRows;
 
-  // With one product, a panel's 64 rows of weights are 64 columns of C.
   static constexpr int kProducts = Epilogue::kGated ? 2 : 1;
   static constexpr int kWidth = 2 * kColumns / kProducts;
-  // Four consumers have the registers only for a low tile.
   static constexpr int kPanels = kColumns / kPanelColumns,
                        kPanelsEach = kPanels == 4 && kRows > 32 ? 2 : 1;
   static constexpr int kConsumers = kPanels / kPanelsEach;
-  static constexpr int kRun = 2 * kPanelsEach / kProducts;  // A thread's neighbouring columns.
+  static constexpr int kRun = 2 * kPanelsEach / kProducts;
   static constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;
   static constexpr int kThreads = (2 + kConsumers) * kWarpgroupThreads;
 
-  // A thread's sums come in fours. Those at 4i are the first product for rows 8i + 2c and
-  // 8i + 2c + 1 of the slot, then the second for the same two, where c is its place in its quad.
   using Sums = float[kPanelsEach][kRows / 2];
 
   using Order = TileOrder<kRows, kSharesA ? kPairCtas * kWidth : kWidth, Op::kRouted>;
   using Source = SourceOfA<kDecodedRows, (kRows > 96 ? 2 : 3), typename Op::Activations>;
   using WeightStage = PackedStage<kProducts, kWidth>;
 
-  // A thread's registers by role. A CTA starts with equal shares. All are multiples of 8.
   static constexpr int kFeederRegisters = 24, kDecoderRegisters = Source::kRegisters;
   static constexpr int kConsumerRegisters =
       (65536 / kThreads / 8 * 8 * (2 + kConsumers) - kFeederRegisters - kDecoderRegisters) /
       kConsumers / 8 * 8;
 
-  // A, decoded, for 64 of K, as wgmma reads it. There is one slot for each step of a stage.
   static constexpr int kSlotRowBytes = 128;
   using Slot = uint8_t[kRows * kSlotRowBytes];
 
-  // A tray holds a consumer's outputs on their way to c. See sm90/output.cuh.
   using Output = typename Epilogue::Output;
   static constexpr bool kHasTrays =
-      Epilogue::kGated && !Op::kRouted && !kSplitsK && kRows > 64 && kRows <= 128 * 128 / kColumns;
+      Epilogue::kGated && !Op::kRouted && kRows > 64 && kRows <= 128 * 128 / kColumns;
+  static constexpr int kTrayRows = kSplitsK ? kOutputRows : kRows / 2;
   static constexpr int kTrayColumns = kPanelsEach * kPanelColumns;
-  using Trays = uint16_t[kConsumers][kHasTrays ? kRows * kTrayColumns : 1];
+  using Trays = uint16_t[kConsumers][kHasTrays ? kOutputRows * kTrayColumns : 1];
 
-  // A tile is cut along K at multiples of this many halves of a stage. Where memory is the limit,
-  // loads must take whole lines of 128 bytes.
   static constexpr int kGrain = kRows > 64 ? 1 : 2;
 
-  static constexpr int kBarrierBytes = (kHasTrays ? 2 : 3) * 1024;  // With the padding around them.
+  static constexpr int kBarrierBytes = (kHasTrays ? 2 : 3) * 1024;
   static constexpr int kStages = (kSharedCapacityBytes - kBarrierBytes - sizeof(Trays) -
                                   sizeof(typename Source::Shared) - kStepsPerStage * sizeof(Slot)) /
                                  sizeof(WeightStage);
@@ -2189,36 +2232,37 @@ struct TileConfig {
 template <class Tile>
 struct Params {
   typename Tile::WeightStage::Maps weights;
-  typename Tile::Source::Params a;
   CUtensorMap tray_map;
+  ptx::CachePolicy weight_policy, a_policy;
   typename Tile::Order order;
   Schedule schedule;
-  ptx::CachePolicy weight_policy, a_policy;
+  typename Tile::Source::Params a;
   typename Tile::Output* c;
   int n;
-  void* workspace;  // For the sums of shared tiles. See sm90/exchange.cuh.
+  void* workspace;
   uint64_t ticket;
   typename Tile::Epilogue::Params epilogue;
 };
 
-// What every role is given.
 template <class Tile>
 struct Cta {
   const Params<Tile>& params;
   typename Tile::Shared& shared;
   const uint32_t worker = blockIdx.x / Tile::kCtas, rank = blockIdx.x % Tile::kCtas;
 
-  template <class Visit>
+  template <bool kOnlyFirst = false, class Visit>
   __device__ void for_each_piece(Visit visit) const {
     if constexpr (Tile::kSplitsK) {
       const uint32_t halves = (params.schedule.tile_grains.value + 1) / 2 * Tile::kGrain;
-      visit(Piece{worker, rank * halves, halves});  // Past K, all is zero.
+      visit(Piece{worker, rank * halves, halves});
     } else if constexpr (!Tile::kSharesTiles) {
       for (uint32_t tile = worker; tile < params.order.size(); tile += gridDim.x / Tile::kCtas) {
         visit(Piece{tile, 0, params.schedule.tile_halves});
+        if (kOnlyFirst) return;
       }
     } else {
-      params.schedule.template for_each<Tile::kGrain>(worker, params.order.size(), visit);
+      params.schedule.template for_each<Tile::kGrain, kOnlyFirst>(worker, params.order.size(),
+                                                                  visit);
     }
   }
 
@@ -2228,12 +2272,10 @@ struct Cta {
     return place;
   }
 
-  // The first row of a tile, and of a slot, that this CTA decodes.
   __device__ uint32_t first_decoded_row() const {
     return Tile::kSharesA ? rank * Tile::kDecodedRows : 0;
   }
 
-  // Where K is split, a slot begins with the rows that this CTA will finish.
   __device__ uint32_t source_row(uint32_t row) const {
     return Tile::kSplitsK ? (row + rank * Tile::kOutputRows) % Tile::kRows : row;
   }
@@ -2243,7 +2285,6 @@ struct Cta {
   }
 };
 
-// The phase of each half's two slots. They differ once a piece has ended half way through a stage.
 struct SlotPhases {
   uint32_t of_half[2] = {};
 };
@@ -2264,11 +2305,6 @@ __device__ inline void add_four(float* sums, float4 more) {
   sums[0] += more.x, sums[1] += more.y, sums[2] += more.z, sums[3] += more.w;
 }
 
-// What a consumer leaves in the workspace for its twin in the CTA that ends a shared tile.
-//
-// The workspace arrives holding anything, and clearing it would cost a launch. So the flag is a
-// 64-bit ticket drawn for this launch, which the reader erases in case a graph replays the launch.
-// A CTA waits only for those before it in the grid, which have therefore been started.
 template <class Tile>
 struct Parcel {
   static constexpr int kFours = Tile::kRows / 8;
@@ -2307,7 +2343,6 @@ struct Parcel {
     }
   }
 
-  // The flags, whose fences and polls would stall a consumer, are left to a warp that has finished.
   __device__ static void signal(const Cta<Tile>& cta) {
     const Schedule& schedule = cta.params.schedule;
     const uint32_t lane = threadIdx.x % 32, senders = schedule.senders(cta.worker);
@@ -2329,7 +2364,6 @@ struct Parcel {
   }
 };
 
-// Where a pair splits K, each CTA sends the second half of its rows to the other's ring of weights.
 template <class Tile>
 __device__ void swap_halves(const Cta<Tile>& cta, typename Tile::Sums& sums, uint32_t halves,
                             int warp) {
@@ -2338,7 +2372,6 @@ __device__ void swap_halves(const Cta<Tile>& cta, typename Tile::Sums& sums, uin
   static_assert(ceil_div(Tile::kPanels, kFreeStages) * sizeof(Inbox) <=
                 sizeof(typename Tile::WeightStage));
 
-  // The peer's consumers may still be reading its last stage, but no earlier one.
   const uint32_t consumer = warp / kWarpgroupWarps, thread = threadIdx.x % kWarpgroupThreads;
   const auto inbox = [&](int p, int four) -> float4& {
     const uint32_t panel = consumer * Tile::kPanelsEach + p;
@@ -2378,27 +2411,40 @@ SOURCES["sm90/feed.cuh"] = r"""
 
 namespace nvfp4::sm90 {
 
-// Keeps `ring` full, and returns where it stopped. first_row(place) says which rows to load.
-template <class Tile, class Ring, class Maps, class FirstRow>
-__device__ auto run_loader(const Cta<Tile>& cta, Ring& ring, const Maps& maps,
-                           ptx::CachePolicy policy, FirstRow first_row) {
-  // Filling the whole ring at once would delay the stage that everyone is waiting for. A low tile
-  // uses up a stage sooner, so it asks for more.
-  int until_pause = Tile::kRows > 64 ? 1 : 2;
+template <class Tile, class Ring, bool kOfA>
+struct Loader {
+  const Cta<Tile>& cta;
+  Ring& ring;
+  const typename Ring::Maps& maps;
   typename Ring::Cursor at;
-  cta.for_each_piece([&](Piece piece) {
-    const Place place = cta.locate(piece.tile);
-#pragma unroll 1
-    for (uint32_t half = piece.first; half < piece.first + piece.halves; half += 2, at.advance()) {
-      ring.wait_until_free(at);
-      ring.load(at, maps, half, first_row(place), place.batch, policy);
-      if (--until_pause == 0) ring.wait_until_loaded({});
-    }
-  });
-  return at;
-}
 
-// The decoder's side of the slots.
+  __device__ void load(Place place, uint32_t half) const {
+    ring.load(at, maps, half, kOfA ? place.row + cta.first_decoded_row() : place.column,
+              place.batch, kOfA ? cta.params.a_policy : cta.params.weight_policy);
+  }
+
+  __device__ void start(int reader_warps) const {
+    init_barriers(ring.loaded, 1);
+    init_barriers(ring.free, reader_warps);
+    ptx::griddepcontrol_wait();
+    cta.template for_each_piece<true>(
+        [&](Piece piece) { load(cta.locate(piece.tile), piece.first); });
+  }
+
+  __device__ void run() {
+    constexpr bool kTall = Tile::kRows > 64;
+    uint32_t count = 0;
+    cta.for_each_piece([&](Piece piece) {
+      const Place place = cta.locate(piece.tile);
+#pragma unroll 1
+      for (uint32_t half = 0; half < piece.halves; half += 2, at.advance(), ++count) {
+        if (count > 0) ring.wait_until_free(at), load(place, piece.first + half);
+        if (count == 1 || (kTall && count == 0)) ring.wait_until_loaded({kTall ? at.stage : 0});
+      }
+    });
+  }
+};
+
 template <class Tile>
 struct SlotWriter {
   const Cta<Tile>& cta;
@@ -2409,7 +2455,6 @@ struct SlotWriter {
                        phases.of_half[step / 2] ^ 1);
   }
 
-  // Each warp calls fill(address of the first row) once the slot is free.
   template <class Fill>
   __device__ void write(int step, Fill fill) {
     wait_until_consumed(step);
@@ -2425,24 +2470,16 @@ struct SourceOfA<kRows, kStages, Activations, true> {
   using Stage = PackedStage<1, kRows>;
   using Shared = PackedRing<Stage, kStages>;
   using Params = typename Stage::Maps;
-  static constexpr int kRegisters = kRows > 96 ? 72 : 56;
+  static constexpr int kRegisters = kRows > 72 ? 72 : 56;
 
   static bool supports(const Problem&) { return true; }
   static Params params(const Problem& p) { return Stage::maps(p, &p.a, p.m); }
 
   template <class Tile>
-  __device__ static void set_up(const Cta<Tile>& cta) {
-    cta.shared.a.set_up(cta.params.a, kWarpgroupWarps);
+  __device__ static Loader<Tile, Shared, true> loader(const Cta<Tile>& cta) {
+    return {cta, cta.shared.a, cta.params.a};
   }
 
-  template <class Tile>
-  __device__ static void load(const Cta<Tile>& cta) {
-    run_loader(cta, cta.shared.a, cta.params.a, cta.params.a_policy,
-               [&](Place place) { return place.row + cta.first_decoded_row(); });
-  }
-
-  // Each register that a lane decodes is its part of an 8x8 matrix. So stmatrix lays A out in the
-  // very order of K in which a consumer's registers hold the weights. Warps take 8 rows in turn.
   template <class Tile>
   __device__ static void decode(const Cta<Tile>& cta, SlotWriter<Tile>& slots, int warp) {
     constexpr int kTurnRows = 8 * kWarpgroupWarps, kTurns = ceil_div(kRows, kTurnRows);
@@ -2456,7 +2493,6 @@ struct SourceOfA<kRows, kStages, Activations, true> {
       const uint32_t first_row = cta.locate(piece.tile).row + cta.first_decoded_row();
       RowOffsets from[kTurns];
       for (int i = 0; i < kTurns; ++i) {
-        // A turn past the last row reads, for nothing, from the scales that follow it.
         const uint32_t row = i * kTurnRows + 8u * warp % (kRows < kTurnRows ? kRows : kTurnRows);
         from[i] = {cta.source_row(row) + quad_row<1>(lane / 4), first_row};
       }
@@ -2467,12 +2503,18 @@ struct SourceOfA<kRows, kStages, Activations, true> {
         for (int i = 0; i < kTurns; ++i) rows[i].load(ring.stages[at.stage], half, from[i]);
 #pragma unroll
         for (int step = 2 * half; step < 2 * half + 2; ++step) {
+          uint4 early[4];
+          constexpr int kEarly = Tile::kSharesA && kTurns <= 2 ? 2 * kTurns : 0;
+#pragma unroll
+          for (int i = 0; i < kEarly; ++i) early[i] = ptx::pinned(rows[i / 2].decode(step, i % 2));
           slots.write(step, [&](uint32_t slot) {
 #pragma unroll
             for (int i = 0; i < kTurns; ++i, slot += kTurnRows * Tile::kSlotRowBytes) {
               if (i == kRows / kTurnRows && 8 * warp >= kRows % kTurnRows) break;
-              ptx::stmatrix_x4(slot + to, rows[i].decode(step, 0));
-              ptx::stmatrix_x4(slot + (to ^ 64), rows[i].decode(step, 1));
+              for (int word : {0, 1}) {
+                ptx::stmatrix_x4(slot + (to ^ 64 * word),
+                                 kEarly ? early[2 * i + word] : rows[i].decode(step, word));
+              }
             }
           });
         }
@@ -2487,14 +2529,11 @@ template <class Tile>
 __device__ void run_decoder(const Cta<Tile>& cta, int warp) {
   SlotWriter<Tile> slots{cta};
   Tile::Source::decode(cta, slots, warp);
-  // The CTA must outlive its copies to the peer, and the peer's signals that it has read them.
 #pragma unroll
   for (int step = 0; Tile::kSharesA && step < kStepsPerStage; ++step)
     slots.wait_until_consumed(step);
 }
 
-// A courier serves every other slot. It does what would stall the decoder: the proxy fence that
-// lets wgmma see the slot, and the copy to the peer.
 template <class Tile>
 __device__ void run_courier(const Cta<Tile>& cta, int courier) {
   SlotPhases phases;
@@ -2509,7 +2548,7 @@ __device__ void run_courier(const Cta<Tile>& cta, int courier) {
         constexpr int kBytes = Tile::kDecodedRows * Tile::kSlotRowBytes;
         const uint32_t rows = cta.own_rows(step), peer = cta.rank ^ 1;
         ptx::bulk_copy_to_peer(ptx::mapa(rows, peer), rows, kBytes, ptx::mapa(ready, peer));
-        ptx::mbarrier_arrive_expect_tx(ready, kBytes);  // What the peer sends in return.
+        ptx::mbarrier_arrive_expect_tx(ready, kBytes);
       } else {
         ptx::mbarrier_arrive(ready);
       }
@@ -2623,22 +2662,17 @@ SOURCES["sm90/multiply.cuh"] = r"""
 
 namespace nvfp4::sm90 {
 
-// The first of a consumer thread's kRun columns in its CTA's tile.
 template <class Tile>
 __device__ int first_column() {
   const uint32_t thread = ptx::fresh_tid() - 2 * kWarpgroupThreads;
   return thread / 32 * 8 * Tile::kRun + quad_row<Tile::kRun>(thread % 32 / 4);
 }
 
-// It holds them in an order of its own: the jth is that column plus (j ^ twist). Rows 8 apart have
-// their scales in the same banks, and this keeps them from being read together.
 template <class Tile>
 __device__ uint32_t twist(uint32_t column) {
   return Tile::kRows <= 128 ? column / 8 % Tile::kRun : 0;
 }
 
-// A lane's two rows of one panel. A fragment's row g comes from B1 and its row g + 8 from B2, so a
-// column's gate and up values meet in one thread. With one product, they are neighbours in B1.
 template <class Tile>
 struct PanelShare {
   RowShare<typename Tile::Decode> first, second;
@@ -2670,19 +2704,19 @@ class Multiplier {
     if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, threadIdx.x % kPairCtas);
   }
 
-  // Sets `sums` to the products over one piece, whose weights start at row `column`.
   __device__ void multiply(typename Tile::Sums& sums, uint32_t halves, uint32_t column) {
     const uint32_t own = first_column<Tile>();
     const RowOffsets at(own + twist<Tile>(own), Tile::kWidth % kScaleBlockRows ? column : 0);
     auto& ring = shared_.weights;
     PanelShare<Tile> panels[Tile::kPanelsEach];
+#pragma unroll
+    for (auto& panel : sums) {
+      for (float& sum : panel) sum = 0;
+      ptx::pin_registers(panel);
+    }
     ring.wait_until_loaded(ring_);
 #pragma unroll
-    for (int p = 0; p < Tile::kPanelsEach; ++p) {
-      panels[p].load(ring.stages[ring_.stage], 0, at, p);
-      for (float& sum : sums[p]) sum = 0;
-      ptx::pin_registers(sums[p]);
-    }
+    for (int p = 0; p < Tile::kPanelsEach; ++p) panels[p].load(ring.stages[ring_.stage], 0, at, p);
 
     const bool whole = walk_halves(halves, [&](int half, int left) {
 #pragma unroll
@@ -2696,12 +2730,10 @@ class Multiplier {
           if (p == 0) wait_for_slot(step);
           multiply_step(sums[p], fragments, step);
           ptx::wgmma_wait_group<1>();
-          // The step before, if there is one, is now complete.
           const bool any_before = step > 0 || left + 2 < int(halves);
           if (p == 0) release_slot_if(any_before, (step + 3) % kStepsPerStage);
         }
         if (step == 0 && left <= 0) wait_for_turn();
-        // Step 3 reads the last stage again, which is cheaper than a branch.
         if (step == 2) ring.release(ring_, left != 0);
       }
       phases_.of_half[half] ^= 1;
@@ -2719,7 +2751,6 @@ class Multiplier {
     ptx::mbarrier_wait(shared_address(&shared_.slot_ready[step]), phases_.of_half[step / 2]);
   }
 
-  // Starts one panel's four wgmmas for a step.
   __device__ void multiply_step(float (&sums)[Tile::kRows / 2], const uint4 (&fragments)[4],
                                 int step) const {
     const uint64_t slot = ptx::wgmma_descriptor(shared_address(shared_.slots)) +
@@ -2733,15 +2764,12 @@ class Multiplier {
     ptx::wgmma_commit_group();
   }
 
-  // One arrival from this warp in each CTA that writes to the slot.
   __device__ void release_slot_if(bool wanted, int step) const {
     if (!(wanted & signals_)) return;
     const uint32_t barrier = consumed_ + step * sizeof(uint64_t);
     Tile::kSharesA ? ptx::mbarrier_arrive_cluster(barrier) : ptx::mbarrier_arrive(barrier);
   }
 
-  // Consumers take turns at a piece's last stage, so that one is finishing while the next
-  // multiplies. Consumer i's turn is named barrier i.
   __device__ void wait_for_turn() const {
     if (kTakesTurns && consumer_ > 0) ptx::bar_sync(consumer_, 2 * kWarpgroupThreads);
   }
@@ -2773,8 +2801,6 @@ SOURCES["sm90/output.cuh"] = r"""
 
 namespace nvfp4::sm90 {
 
-// A warp has only 16 or 32 bytes of each row, and an SM sends L2 a request about every other cycle
-// whatever its size. So a consumer with room for it gathers its outputs for TMA, half at a time.
 template <class Tile>
 struct Tray {
   const Cta<Tile>& cta;
@@ -2784,7 +2810,6 @@ struct Tray {
   __device__ static bool is_sender() { return threadIdx.x % kWarpgroupThreads == 0; }
   __device__ void sync() const { ptx::bar_sync(Tile::kConsumers + consumer, kWarpgroupThreads); }
 
-  // The swizzle is as wide as a row, and repeats after 8 of them.
   __device__ uint16_t* at(uint32_t row, uint32_t column) const {
     const uint32_t index = row * Tile::kTrayColumns + column % Tile::kTrayColumns;
     return &cta.shared.trays[consumer][index ^ (index / 8 & (Tile::kTrayColumns - 8))];
@@ -2799,13 +2824,13 @@ struct Tray {
     ptx::fence_proxy_async();
     sync();
     if (!is_sender()) return;
-    const ptx::Box box{place.column + consumer * Tile::kTrayColumns, place.row + top, place.batch};
+    const ptx::Box box{place.column + consumer * Tile::kTrayColumns,
+                       place.row + cta.source_row(top), place.batch};
     ptx::tma_store(cta.params.tray_map, box, shared_address(at(top, 0)));
     ptx::bulk_commit_group();
   }
 };
 
-// A thread's kRun outputs in each of two rows, from the four sums at `at` in each panel.
 template <class Tile, class Epilogue, class Row>
 __device__ void finish(float (&outputs)[2][Tile::kRun], const Epilogue& epilogue,
                        typename Tile::Sums& sums, int at, const Row (&rows)[2],
@@ -2846,7 +2871,6 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
 
   const int turn = twist<Tile>(first_column<Tile>());
 
-  // All that the epilogue reads is asked for at once.
   const Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale, place.batch);
   typename Epilogue::Row rows[kFours][2];
   float columns[Tile::kRun];
@@ -2862,7 +2886,7 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
   const int rows_left = column < n ? place.rows - row : 0;
   auto* to = cta.params.c + (place.c_row + row) * n + column;
   const Tray<Tile> tray{cta, place, warp / kWarpgroupWarps};
-  if constexpr (Tile::kHasTrays) tray.wait_until_empty();
+  if constexpr (Tile::kHasTrays && !Tile::kSplitsK) tray.wait_until_empty();
 #pragma unroll
   for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
     float outputs[2][Tile::kRun];
@@ -2870,8 +2894,9 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
     for (int r : {0, 1}) {
       untwist(outputs[r], turn);
       if constexpr (Tile::kHasTrays) {
-        store(epilogue, tray.at(row + r, column) + 8 * i * Tile::kTrayColumns, outputs[r]);
-        if (r == 1 && (i + 1) % (kFours / 2) == 0) tray.send(8 * (i + 1) - Tile::kRows / 2);
+        store(epilogue, tray.at(row - cta.source_row(0) + r, column) + 8 * i * Tile::kTrayColumns,
+              outputs[r]);
+        if (r == 1 && 8 * (i + 1) % Tile::kTrayRows == 0) tray.send(8 * (i + 1) - Tile::kTrayRows);
       } else if (8 * i + r < rows_left) {
         store(epilogue, to + r * n, outputs[r]);
       }
@@ -2885,25 +2910,6 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
 
 SOURCES["sm90/kernel.cuh"] = r"""
 // The Hopper kernel. Its tensor cores have no FP4, so both operands are decoded on the way.
-//
-// It computes the transposed product, because wgmma takes only its first operand from registers:
-// the weights are decoded there and go no further, and A is decoded into slots of shared memory.
-//
-//   warps 0 and 1   loaders: TMA, into a ring of weights and a ring of A
-//   warps 2 and 3   couriers: publish each slot, here and in a peer that shares A
-//   warpgroup 1     the decoder: A, into the slots
-//   the others      consumers: decode the weights, multiply them by the slots, finish the output
-//
-//   barrier            who arrives                   who waits    what is then safe
-//   a ring's loaded    TMA's bytes                   its readers  reading the stage
-//   a ring's free      its readers' warps            its loader   refilling the stage
-//   slot_written       the decoder's warps           a courier    publishing the slot
-//   slot_ready         a courier, the peer's copy    consumers    multiplying by the slot
-//   slot_consumed      the warps of all consumers    the decoder  refilling the slot, here and in
-//                      that use these rows                        a peer that shares A
-//   peer_has_room      the peer's loader             consumers    sending sums to the peer
-//   sums_sent          a consumer's threads          a loader     raising their parcel's flag
-//   sums_arrived       the peer's bytes, a loader    a consumer   adding other CTAs' sums
 #pragma once
 
 #include "sm90/exchange.cuh"
@@ -2918,7 +2924,6 @@ template <class Tile>
 __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
   Multiplier<Tile> multiplier(cta, warp);
   cta.for_each_piece([&](Piece piece) {
-    // What must outlast the main loop goes in one word, as the tallest tile has no more to spare.
     enum : uint32_t { kSends = 1u << 31, kCollects = 1u << 30 };
     const uint32_t duty = !piece.finishes ? kSends : piece.first ? kCollects : 0;
     const uint32_t memo = __shfl_sync(~0u, piece.tile | duty, 0);
@@ -2934,44 +2939,46 @@ __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
   if (Tile::kHasTrays) ptx::bulk_wait_group_read();
 }
 
-// Loaders use no barrier but those that they set up, so they start without waiting for the rest.
+template <class Tile>
+__device__ Loader<Tile, typename Tile::Weights, false> weight_loader(const Cta<Tile>& cta) {
+  return {cta, cta.shared.weights, cta.params.weights};
+}
+
 template <class Tile>
 __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
-  auto& ring = cta.shared.weights;
-  typename Tile::Weights::Cursor at;
-  if (warp < kFirstCourier && ptx::elect_sync()) {
-    if (warp == kALoader) {
-      Tile::Source::load(cta);
-    } else {
-      at = run_loader(cta, ring, cta.params.weights, cta.params.weight_policy,
-                      [](Place place) { return place.column; });
+  if (warp != kWeightLoader) {
+    if (!ptx::elect_sync()) return;
+    return warp < kFirstCourier ? Tile::Source::loader(cta).run()
+                                : run_courier(cta, warp - kFirstCourier);
+  }
+  if (ptx::elect_sync()) {
+    auto loader = weight_loader(cta);
+    loader.run();
+    if constexpr (Tile::kSplitsK) {
+      for (int i = 1; i < Tile::kStages; ++i, loader.at.advance()) {
+        loader.ring.wait_until_free(loader.at);
+      }
+      const uint32_t has_room = shared_address(cta.shared.peer_has_room);
+      ptx::mbarrier_arrive_cluster(ptx::mapa(has_room, cta.rank ^ 1));
     }
   }
-  __syncwarp();
-  if (Tile::kCtas > 1) ptx::cluster_wait();
-  if (Tile::kSharesTiles && warp == kWeightLoader) return Parcel<Tile>::signal(cta);
-  if (!ptx::elect_sync()) return;
-  if (warp >= kFirstCourier) run_courier(cta, warp - kFirstCourier);
-  if (Tile::kSplitsK && warp == kWeightLoader) {
-    for (int i = 1; i < Tile::kStages; ++i, at.advance()) ring.wait_until_free(at);
-    ptx::mbarrier_arrive_cluster(ptx::mapa(shared_address(cta.shared.peer_has_room), cta.rank ^ 1));
-  }
+  if constexpr (Tile::kSharesTiles) __syncwarp(), Parcel<Tile>::signal(cta);
 }
 
 template <class Tile>
 __device__ void set_up(const Cta<Tile>& cta, int warp) {
   auto& shared = cta.shared;
-  if (warp == kWeightLoader) {
-    shared.weights.set_up(cta.params.weights, Tile::kConsumerWarps);
-    if (Tile::kSharesTiles) init_barriers(shared.sums_sent, kWarpgroupThreads);
-    init_barriers(shared.sums_arrived, 1);
-  }
-  if (warp == kALoader) Tile::Source::set_up(cta);
-  if (warp == kFirstCourier) {
+  if (warp < kALoader) {
+    weight_loader(cta).start(Tile::kConsumerWarps);
+  } else if (warp % 2) {
+    Tile::Source::loader(cta).start(kWarpgroupWarps);
+  } else {
     init_barriers(shared.slot_written, kWarpgroupWarps);
     init_barriers(shared.slot_ready, 1);
     init_barriers(shared.slot_consumed, Tile::kConsumerWarps * (Tile::kSharesA ? kPairCtas : 1));
     init_barriers(shared.peer_has_room, 1);
+    if (Tile::kSharesTiles) init_barriers(shared.sums_sent, kWarpgroupThreads);
+    init_barriers(shared.sums_arrived, 1);
     if (Tile::kHasTrays) ptx::prefetch_tensormap(cta.params.tray_map);
   }
   ptx::fence_mbarrier_init();
@@ -2986,22 +2993,20 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
 
   if (warp <= kFirstCourier && ptx::elect_sync()) set_up(cta, warp);
   __syncwarp();
-  // In a launch without clusters, their barrier would hold everyone until the loaders wait for it.
+  ptx::griddepcontrol_launch_dependents();
   if constexpr (Tile::kCtas > 1) {
     ptx::cluster_arrive_relaxed();
+    ptx::cluster_wait();
   } else {
-    warp < kFirstCourier ? ptx::bar_arrive(0, Tile::kThreads) : ptx::bar_sync(0, Tile::kThreads);
+    __syncthreads();
   }
-  ptx::griddepcontrol_launch_dependents();
   ptx::griddepcontrol_wait();
 
   if (warp >= 2 * kWarpgroupWarps) {
     ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-    if (Tile::kCtas > 1) ptx::cluster_wait();
     run_consumer(cta, warp - 2 * kWarpgroupWarps);
   } else if (warp >= kWarpgroupWarps) {
     ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
-    if (Tile::kCtas > 1) ptx::cluster_wait();
     run_decoder(cta, warp - kWarpgroupWarps);
   } else {
     ptx::setmaxnreg_dec<Tile::kFeederRegisters>();
@@ -3025,16 +3030,14 @@ SOURCES["sm90/configs.cuh"] = r"""
 
 namespace nvfp4::sm90 {
 
-// How a call's tiles are dealt out, and the cycles that this should take.
 struct Deal {
   int64_t workers, shared_tiles;
   double cycles;
+  int64_t kept_grains = 0;
 };
 
-// The constants are a least-squares fit to times on an H200, which it meets to about 4%.
 template <class Tile>
 Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
-  // Half a stage. A running wgmma leaves about half of the issue slots to the decode.
   constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels;
   constexpr double kHalf = std::max(1.03 * kTensor, 180 + 0.54 * kTensor + 147 * Tile::kPanels +
                                                         97 * ceil_div(Tile::kDecodedRows, 32));
@@ -3048,12 +3051,13 @@ Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
   Deal best{std::min(tiles, resident), 0, 1900 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
   const auto consider = [&](int64_t workers) {
     const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
-    if (workers * shared * grains > INT32_MAX || grains > 31 * (shared * grains / workers)) return;
-    const bool ragged = workers % shared;  // Then a range holds parts of two tiles.
-    const double cycles = 4300 + ((tiles * grains - 1) / workers + 1) * kGrain + waves * kOutput +
-                          kSend * (ragged ? 1.6 : 1) +
+    const bool ragged = workers % shared;
+    const int64_t kept = !ragged, dealt = grains - kept;
+    if (workers * shared * dealt > INT32_MAX || dealt >= 31 * (shared * dealt / workers)) return;
+    const double cycles = 4300 - 700 * kept + ((tiles * grains - 1) / workers + 1) * kGrain +
+                          waves * kOutput + kSend * (ragged ? 1.6 : 1) +
                           kCollect * std::max<int64_t>((workers - 1) / shared, 1);
-    if (cycles < best.cycles) best = {workers, shared, cycles};
+    if (cycles < best.cycles) best = {workers, shared, cycles, kept};
   };
   if constexpr (Tile::kSharesTiles) {
     const int64_t parts =
@@ -3069,7 +3073,6 @@ double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   constexpr double kCyclesPerUs = 1750, kWeightsPerUs = 7.6e6;
   const double multiplying = best_deal<Tile>(p, Tile::Order::count(p), gpu).cycles / kCyclesPerUs;
   const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
-  // The first loads wait for memory, the longer for a low tile, which has asked for more.
   const double waiting = (Tile::kRows > 32 ? 0.2 : 0.35) * std::min(reading, 8.0);
   return 2.1 + waiting + multiplying * (Tile::Op::Activations::kPacked ? 1 : 1.08);
 }
@@ -3080,24 +3083,23 @@ Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
   constexpr auto kSwizzle =
       Tile::kTrayColumns == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
   const Operand weights[] = {p.b1, p.b2};
-  // What all its readers want at about the same time, L2 need not keep.
   const bool in_step = deal.workers == Tile::Order::count(p) && !deal.shared_tiles;
   const uint32_t shared = deal.shared_tiles, halves = ceil_div(p.k, kHalfK),
-                 grains = ceil_div(halves, Tile::kGrain);
+                 grains = ceil_div(halves, Tile::kGrain) - deal.kept_grains;
   const uint64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
   const Params<Tile> params{
       Tile::WeightStage::maps(p, weights, p.n),
-      Tile::Source::params(p),
-      Tile::kHasTrays ? output_map(p, Tile::kTrayColumns, Tile::kRows / 2, kSwizzle)
+      Tile::kHasTrays ? output_map(p, Tile::kTrayColumns, Tile::kTrayRows, kSwizzle)
                       : CUtensorMap{},
-      Tile::Order::of(p),
-      {shared, shared * grains, halves, Divisor(deal.workers), Divisor(grains)},
       in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
       in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
+      Tile::Order::of(p),
+      {shared, shared * grains, halves, Divisor(deal.workers), Divisor(grains)},
+      Tile::Source::params(p),
       static_cast<typename Tile::Output*>(p.c),
       p.n,
       nullptr,
-      (2 * now + 1) * 0x9E3779B97F4A7C15,  // Never zero, and like no other data.
+      (2 * now + 1) * 0x9E3779B97F4A7C15,
       Tile::Epilogue::params(p),
   };
   const int64_t ctas = deal.workers * Tile::kCtas;
@@ -3108,8 +3110,6 @@ Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
   return plan;
 }
 
-// Named for one CTA's rows x columns of a gated C, with "/2" where a pair splits K.
-// Without kMayShare there is less code to fetch before the first load.
 template <class Op, int kRows, int kColumns, Pairing kPairing, bool kMayShare = true>
 Config<typename Op::Problem> config(std::string_view name) {
   using Tile = TileConfig<Op, kRows, kColumns, kPairing, kMayShare>;
@@ -4163,12 +4163,14 @@ using sm90::kTable, sm90::Pairing;
 static const Configs<Problem> kConfigs = {
     portable::config<Contest, 8>("mma8"),
     portable::config<Contest, 16>("mma16"),
+    portable::config<Contest, 24>("mma24"),
     sm90::config<Contest, 16, 128, Pairing::kNone>("16x128"),
     sm90::config<Contest, 32, 64, Pairing::kNone>("32x64"),
     sm90::config<Contest, 32, 128, Pairing::kNone>("32x128"),
     sm90::config<Contest, 64, 64, Pairing::kShareA>("64x64"),
     sm90::config<Contest, 64, 128, Pairing::kShareA>("64x128"),
     sm90::config<Contest, 80, 96, Pairing::kShareA>("80x96"),
+    sm90::config<Contest, 96, 64, Pairing::kShareA>("96x64"),
     sm90::config<Contest, 96, 128, Pairing::kShareA>("96x128"),
     sm90::config<Contest, 112, 96, Pairing::kShareA>("112x96"),
     sm90::config<Contest, 112, 128, Pairing::kShareA>("112x128"),
@@ -4177,8 +4179,11 @@ static const Configs<Problem> kConfigs = {
     sm90::config<Contest, 144, 64, Pairing::kShareA>("144x64"),
     sm90::config<Contest, 144, 128, Pairing::kShareA>("144x128"),
     sm90::config<Contest, 32, 64, Pairing::kSplitK>("32x64/2"),
+    sm90::config<Contest, 48, 64, Pairing::kSplitK>("48x64/2"),
     sm90::config<Contest, 64, 64, Pairing::kSplitK>("64x64/2"),
-    sm90::config<Contest, 112, 128, Pairing::kSplitK>("112x128/2"),
+    sm90::config<Contest, 80, 64, Pairing::kSplitK>("80x64/2"),
+    sm90::config<Contest, 112, 64, Pairing::kSplitK>("112x64/2"),
+    sm90::config<Contest, 112, 96, Pairing::kSplitK>("112x96/2"),
     sm90::config<Contest, 128, 96, Pairing::kSplitK>("128x96/2"),
     sm90::config<Contest, 128, 128, Pairing::kSplitK>("128x128/2"),
 };

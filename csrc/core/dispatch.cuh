@@ -21,23 +21,24 @@ inline Gpu current_gpu() {
   return gpu;
 }
 
-template <class P>
-const Config<P>& config_named(const Configs<P>& configs, std::string_view name) {
-  for (const Config<P>& config : configs) {
-    if (config.name == name) return config;
+// Null for an empty name. C is a Config, or has its name, supports and estimate_us.
+template <class C>
+const C* config_named(const std::vector<C>& configs, std::string_view name) {
+  if (name.empty()) return nullptr;
+  for (const C& config : configs) {
+    if (config.name == name) return &config;
   }
   std::string names;
-  for (const Config<P>& config : configs) names += std::string(config.name) + ", ";
+  for (const C& config : configs) names += std::string(config.name) + ", ";
   fail("config must be one of ", names, "but is ", name);
 }
 
 // Takes the config with the lowest estimate, unless one is given.
-template <class P>
-const Config<P>& choose(const Configs<P>& configs, const P& p, const Gpu& gpu,
-                        const Config<P>* given = nullptr) {
-  const Config<P>* best = nullptr;
+template <class C, class P>
+const C& choose(const std::vector<C>& configs, const P& p, const Gpu& gpu, const C* given) {
+  const C* best = nullptr;
   double least = 0;
-  for (const Config<P>& config : configs) {
+  for (const C& config : configs) {
     if ((given && given != &config) || !config.supports(p, gpu)) continue;
     const double us = config.estimate_us(p, gpu);
     if (!best || us < least) best = &config, least = us;
@@ -54,7 +55,7 @@ const Config<P>& choose(const Configs<P>& configs, const P& p, const Gpu& gpu,
 
 template <class P>
 Plan dispatch(const Configs<P>& configs, const P& p, std::string_view name = {}) {
-  const Config<P>* given = name.empty() ? nullptr : &config_named(configs, name);
+  const Config<P>* given = config_named(configs, name);
   if (p.m == 0 || p.n == 0 || p.l == 0) return {};
   if (p.k == 0) return plan_zero_fill(p);
   const Gpu gpu = current_gpu();

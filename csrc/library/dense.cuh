@@ -37,7 +37,7 @@ Configs<Operation> dense_configs() {
 #endif
   configs.push_back(portable::config<Op, 8>("mma8"));
   configs.push_back(portable::config<Op, 16>("mma16"));
-  if constexpr (NVFP4_ARCH != 90) configs.push_back(portable::config<Op, 24>("mma24"));
+  configs.push_back(portable::config<Op, 24>("mma24"));
   return configs;
 }
 

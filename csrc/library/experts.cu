@@ -10,40 +10,6 @@ using Element = Format::Decode::Element;
 using GateUp = Library<Gated<false>, true>;
 using Down = Library<Plain<false, float>, true>;
 
-// Both products share one list of runs, so their configs come in pairs of one height.
-struct LayerConfig {
-  int height;
-  Config<Operation> gate_up, down;
-};
-
-template <int kRows>
-LayerConfig portable_config(std::string_view name) {
-  return {kRows, portable::config<GateUp, kRows, portable::Routed>(name),
-          portable::config<Down, kRows, portable::Routed>(name)};
-}
-
-#if NVFP4_ARCH == 90
-template <int kRows, sm90::Pairing kPairing>
-LayerConfig hopper_config(std::string_view name) {
-  return {kRows, sm90::config<GateUp, kRows, 128, kPairing>(name),
-          sm90::config<Down, kRows, 128, kPairing>(name)};
-}
-#endif
-
-const LayerConfig kConfigs[] = {
-#if NVFP4_ARCH == 90
-    hopper_config<16, sm90::Pairing::kNone>("16x128"),
-    hopper_config<32, sm90::Pairing::kNone>("32x128"),
-    hopper_config<48, sm90::Pairing::kNone>("48x128"),
-    hopper_config<80, sm90::Pairing::kShareA>("80x128"),
-    hopper_config<112, sm90::Pairing::kShareA>("112x128"),
-    hopper_config<144, sm90::Pairing::kShareA>("144x128"),
-#endif
-    portable_config<8>("mma8"),
-    portable_config<16>("mma16"),
-    portable_config<24>("mma24"),
-};
-
 // What the launches hand to each other. Rows are pairs of a token and an expert, sorted by expert.
 struct Workspace {
   uintptr_t end;
@@ -69,10 +35,17 @@ struct Workspace {
   }
 };
 
-struct Products {
-  Operation gate_up, down;
+// Gate and up, and after them `down`.
+struct Products : Operation {
+  Operation down;
 
-  Products(const ExpertLayer& layer, const Workspace& w, int runs) {
+  Products with_runs(int most) const {
+    Products p = *this;
+    p.routing.most_runs = p.down.routing.most_runs = most;
+    return p;
+  }
+
+  Products(const ExpertLayer& layer, const Workspace& w) {
     const auto product = [&](int n, int k, const void* a, int64_t stride_bytes,
                              const Projection& first, const Projection& second, void* c) {
       Operation p{{layer.tokens * layer.top,
@@ -85,9 +58,10 @@ struct Products {
                    c}};
       if (!std::is_same_v<Element, __half>) p.output_type = OutputType::kBfloat16;
       p.alpha1.on_device = first.factors, p.alpha2.on_device = second.factors;
-      p.routing = {w.runs, w.run_count, nullptr, runs};
+      p.routing = {w.runs, w.run_count};
       return p;
     };
+    Operation& gate_up = *this;
     gate_up = product(layer.n, layer.k, layer.x, layer.x_row_stride_bytes, layer.gate, layer.up,
                       w.hidden);
     gate_up.gate = layer.activation, gate_up.limit = layer.limit;
@@ -97,22 +71,49 @@ struct Products {
   }
 };
 
-const LayerConfig& choose(const ExpertLayer& layer, const Workspace& workspace, const Gpu& gpu,
-                          std::string_view name) {
-  const LayerConfig* best = nullptr;
-  double least = 0;
-  for (const LayerConfig& config : kConfigs) {
-    const int runs = experts::likely_runs(layer.tokens * layer.top, layer.experts, config.height);
-    const Products p(layer, workspace, runs);
-    if (!name.empty() && name != config.gate_up.name) continue;
-    if (!config.gate_up.supports(p.gate_up, gpu) || !config.down.supports(p.down, gpu)) continue;
-    const double us =
-        config.gate_up.estimate_us(p.gate_up, gpu) + config.down.estimate_us(p.down, gpu);
-    if (!best || us < least) best = &config, least = us;
+// Both products share one list of runs, so their configs come in pairs of one height.
+struct LayerConfig {
+  int height;
+  Config<Operation> gate_up, down;
+  std::string_view name = gate_up.name;
+
+  bool supports(const Products& p, const Gpu& gpu) const {
+    return gate_up.supports(p, gpu) && down.supports(p.down, gpu);
   }
-  require(best, "config must name one that supports this layer, but is \"", name, "\"");
-  return *best;
+
+  double estimate_us(const Products& any, const Gpu& gpu) const {
+    const Products p = any.with_runs(experts::likely_runs(any.m, any.l, height));
+    return gate_up.estimate_us(p, gpu) + down.estimate_us(p.down, gpu);
+  }
+};
+
+template <int kRows>
+LayerConfig portable_config(std::string_view name) {
+  return {kRows, portable::config<GateUp, kRows, portable::Routed>(name),
+          portable::config<Down, kRows, portable::Routed>(name)};
 }
+
+#if NVFP4_ARCH == 90
+template <int kRows, sm90::Pairing kPairing>
+LayerConfig hopper_config(std::string_view name) {
+  return {kRows, sm90::config<GateUp, kRows, 128, kPairing>(name),
+          sm90::config<Down, kRows, 128, kPairing>(name)};
+}
+#endif
+
+const std::vector<LayerConfig> kConfigs = {
+#if NVFP4_ARCH == 90
+    hopper_config<16, sm90::Pairing::kNone>("16x128"),
+    hopper_config<32, sm90::Pairing::kNone>("32x128"),
+    hopper_config<48, sm90::Pairing::kNone>("48x128"),
+    hopper_config<80, sm90::Pairing::kShareA>("80x128"),
+    hopper_config<112, sm90::Pairing::kShareA>("112x128"),
+    hopper_config<144, sm90::Pairing::kShareA>("144x128"),
+#endif
+    portable_config<8>("mma8"),
+    portable_config<16>("mma16"),
+    portable_config<24>("mma24"),
+};
 
 // With so few tokens that they seldom share an expert, sorting costs more than it saves.
 bool is_left_unsorted(const ExpertLayer& layer) {
@@ -123,7 +124,7 @@ template <class Op>
 Plan plan_unsorted(const Operation& p, const Gpu& gpu, const ExpertLayer& layer,
                    int pairs_per_source) {
   return portable::Schedule<portable::Tile<Op, portable::Unsorted, 8>>(p, gpu).plan(
-      p, gpu, experts::Choices(layer), pairs_per_source);
+      p, experts::Choices(layer), pairs_per_source);
 }
 
 }  // namespace
@@ -134,17 +135,18 @@ void nvfp4_plan_experts(const ExpertLayer& layer, void* workspace, const char* n
                         ExpertPlans& plans) {
   const Gpu gpu = current_gpu();
   const Workspace w(layer, workspace);
-  const LayerConfig& config = choose(layer, w, gpu, name);
-  const int runs = experts::most_runs(layer.tokens * layer.top, layer.experts, config.height);
-  const Products p(layer, w, runs);
-  if (!*name && is_left_unsorted(layer)) {
-    plans = {Plan{}, plan_unsorted<GateUp>(p.gate_up, gpu, layer, layer.top),
-             plan_unsorted<Down>(p.down, gpu, layer, 1),
+  const Products any(layer, w);
+  if (!*name && is_left_unsorted(layer) && portable::supports(any, gpu) &&
+      portable::supports(any.down, gpu)) {
+    plans = {Plan{}, plan_unsorted<GateUp>(any, gpu, layer, layer.top),
+             plan_unsorted<Down>(any.down, gpu, layer, 1),
              experts::plan_sum<Element>(layer, w.products, nullptr)};
     return;
   }
+  const LayerConfig& config = choose(kConfigs, any, gpu, config_named(kConfigs, name));
+  const Products p = any.with_runs(experts::most_runs(any.m, any.l, config.height));
   plans = {experts::plan_route(layer, config.height, w.runs, w.run_count, w.sources, w.rows),
-           config.gate_up.plan(p.gate_up, gpu), config.down.plan(p.down, gpu),
+           config.gate_up.plan(p, gpu), config.down.plan(p.down, gpu),
            experts::plan_sum<Element>(layer, w.products, w.rows)};
 }
 

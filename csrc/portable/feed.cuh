@@ -3,103 +3,144 @@
 
 #include "core/decode.cuh"
 #include "portable/tile.cuh"
+#include "ptx/cluster.cuh"
 #include "ptx/mma.cuh"
 
 namespace nvfp4::portable {
 
 __device__ inline u32 lane() { return threadIdx.x % 32; }
 
-// Places in 8 rows of 8 vectors. Odd rows have their halves swapped, to keep the banks apart.
-__device__ inline u32 copied(int i) { return 32 * i + (lane() ^ lane() / 2 & 4); }
-__device__ inline u32 own(int half) { return lane() / 4 * 8 + (lane() % 8 ^ 4 * half); }
+// Where a lane copies to in an octet. Odd rows swap their vectors in pairs, to spread the banks.
+__device__ inline u32 copied(int i) { return 32 * i + (lane() ^ lane() / 8 % 2); }
+
+// A lane's share of an octet: 64 codes of one row, and their scales.
+template <class Decode>
+struct Share {
+  uint4 codes[2];
+  u32 scales;
+
+  __device__ static Share of(const Octet& octet, const void* scales) {
+    const u32 own = 2 * lane() + lane() / 4 % 2;
+    return {{octet[own], octet[own ^ 1]}, ((const u32*)scales)[lane() % 4 * 8 + lane() / 4]};
+  }
+
+  __device__ uint4 word(int i) const {
+    return Decode::word((&codes[i / 4].x)[i % 4], Decode::scales(scales >> i / 4 * 16), i & 2);
+  }
+};
 
 __device__ inline auto row_of(const Operand& x, u32 batch, u32 row) {
-  return (const char*)x.data + batch * x.batch_stride_bytes + row * x.row_stride_bytes +
-         lane() % 8 * 16;
+  return (const char*)x.data + batch * x.batch_stride_bytes + row * x.row_stride_bytes;
 }
 
-__device__ inline auto scales_of(const Operand& x, u32 batch, u32 row, u32 k) {
-  return (const char*)x.scales + batch * x.scales_batch_stride_bytes + uint64_t{row / 128 * 8} * k +
-         scale_word_offset(row % 128);
+__device__ inline auto scales_of(const Operand& x, u32 batch, u32 k) {
+  return (const char*)x.scales + batch * x.scales_batch_stride_bytes + k * 8ull;
 }
 
 template <>
 struct TokenFeed<Nvfp4> {
   struct Stage {
-    uint4 codes[64];
-    ushort2 scales[32];
+    Octet codes;
+    u32 scales[32];
   };
-  const char *codes, *scales;
 
-  __device__ void aim(const Problem& p, const Dense&, const Piece& piece, u32 row) {
-    row += piece.first_row;
-    codes = row_of(p.a, piece.batch, row + lane() / 8);
-    scales = scales_of(p.a, piece.batch, row + lane() / 4, p.k) + lane() % 4 * 512;
-  }
+  __device__ void aim(const Dense&, const Piece&, u32) {}
 
-  __device__ void load(Stage& to, const Problem& p, u32 k, int rows) const {
-    const int i = lane();
-    for (int row : {0, 4}) {
-      ptx::cp_async(to.codes[copied(row / 4)], codes + k / 2 + row * p.a.row_stride_bytes,
-                    row + i / 8 < rows && k + i % 8 * 32 < p.k);
+  // It keeps no address, as 16 tokens leave no register for one.
+  __device__ void load(Stage& to, const Problem& p, const Piece& piece, u32 first, u32 k) const {
+    const u32 lane = ptx::fresh_tid() % 32, row = piece.first_row + first;
+    const char* codes = row_of(p.a, piece.batch, row + lane / 8) + (k / 2 + lane % 8 * 16);
+    for (int i : {0, 4}) {
+      ptx::cp_async(to.codes[copied(i / 4)], codes + i * p.a.row_stride_bytes,
+                    first + i + lane / 8 < piece.rows && k + lane % 8 * 32 < p.k);
     }
-    ptx::cp_async(to.scales[i], scales + k * 8ull, i / 4 < rows && k + i % 4 * 64 < p.k);
+    const char* scales = scales_of(p.a, piece.batch, k) + uint64_t{row / 128 * 8} * p.k;
+    ptx::cp_async(to.scales[lane],
+                  scales + (scale_word_offset(row) + lane % 8 * 16 + lane / 8 * 512),
+                  first + lane % 8 < piece.rows && k + lane / 8 * 64 < p.k);
   }
 
-  __device__ static void read(const Stage& from, int half, uint4* x) {
-    const uint4 codes = from.codes[own(half)];
-    const auto scales = ToFloat16::scales((&from.scales->x)[lane() + (lane() & 28) + 4 * half]);
-    for (int i = 0; i < 4; ++i) x[i] = ToFloat16::word((&codes.x)[i], scales, i / 2);
+  __device__ static auto read(const Stage& from) {
+    return Share<ToFloat16>::of(from.codes, from.scales);
   }
 };
 
-// Runs a step ahead of the multiplication, from one piece into the next.
+// For each step of each of a warp's pieces, it requests the tokens and then each unit. It stays two
+// requests ahead of the multiplication.
 template <class Tile, class Order>
 struct Feed {
   const typename Tile::Params& params;
   const Problem& p;
   const Order& order;
-  typename Tile::Shared& stage;
-  u32 index, first_k, k, rows, units, weight_rows[kUnits];
+  typename Tile::Stage& stage;
+  u32 index, first_k, k = p.k;  // Once k is past K, all has been requested.
+  u32 filling, reading;         // Which of the stage's units, in bytes.
+  u32 units_left, row, end_row;
+  Piece piece;
   const char *codes[2], *scales;
   typename Tile::Tokens tokens[Tile::kGroups];
 
+  __device__ UnitStage& take_turn(u32& offset) const {
+    offset ^= sizeof(UnitStage);
+    return *(UnitStage*)((char*)stage.units + offset);
+  }
+
+  // Moves to the first piece from `index` on.
   __device__ void aim() {
-    k = p.k;
-    if (index >= order.pieces) return;
-    const Piece piece = order.at(index);
-    const u32 batch = piece.batch + piece.expert, side = lane() / 4 % 2;
-    k = first_k, rows = piece.rows, units = piece.units;
-    for (int u = 0; u < kUnits; ++u) {
-      weight_rows[u] = u < units ? Tile::row(piece.first_unit + u, 0, lane() / 8) : p.n;
+    for (;; index += params.teams) {
+      if (index >= order.pieces) return;
+      piece = order.at(index);
+      if (!Tile::Order::kHasGaps || piece.units) break;
     }
-    for (int i : {0, 1}) codes[i] = row_of(i ? p.b2 : p.b1, batch, Tile::row(0, i, 0)) + k / 2;
-    const u32 row = Tile::row(piece.first_unit + lane() / 8, side, lane() % 2 * 4);
-    scales = scales_of(side ? p.b2 : p.b1, batch, row, p.k) + (lane() & 2) * 256;
-    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].aim(p, order, piece, 8 * g);
+    k = first_k;
+    const u32 batch = piece.batch + piece.expert, second = Tile::row(0, 1, 0);
+    codes[0] = row_of(p.b1, batch, 0) + (k / 2 + lane() % 8 * 16);
+    codes[1] = row_of(p.b2, batch, second) + (k / 2 + lane() % 8 * 16);
+    const char *b1 = scales_of(p.b1, batch, k), *b2 = scales_of(p.b2, batch, k) + second * 16;
+    scales = (lane() & 8 ? b2 : b1) + (lane() / 2 % 4 * 512 + copied(0) % 2 * 16);
+    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].aim(order, piece, 8 * g);
   }
 
-  __device__ void load_scales_and_tokens() const {
-    for (int half : {0, 1}) {
-      ptx::cp_async(stage.scales[half][lane()], scales + k * 8ull + half * 1024,
-                    lane() / 8 < units && k + half * 128 + (lane() & 2) * 32 < p.k);
-    }
-    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].load(stage.tokens[g], p, k, rows - 8 * g);
+  __device__ void load_tokens() {
+    for (int g = 0; g < Tile::kGroups; ++g) tokens[g].load(stage.tokens[g], p, piece, 8 * g, k);
+    units_left = piece.units, row = Tile::row(piece.first_unit, 0, 0);
+    end_row = k + lane() % 8 * 32 < p.k ? p.n : 0;
   }
 
-  __device__ void load_unit(int u) const {
+  __device__ void load_unit() {
+    // This is copied(0), ending in an operation that ptxas cannot split. See cp_async_once.
+    const u32 to = ptx::shared_address(take_turn(filling).codes[0] + lane()) ^ lane() / 8 % 2 * 16;
+    const u32 own = row + lane() / 8 * 32;
     for (int i = 0; i < 4; ++i) {
-      const uint64_t row = weight_rows[u] + i % 2;
-      ptx::cp_async(stage.codes[u][i / 2][copied(i % 2)],
-                    codes[i / 2] + row * params.strides[i / 2],
-                    weight_rows[u] < p.n && k + lane() % 8 * 32 < p.k);
+      ptx::cp_async_once(to + 512 * i, codes[i / 2] + uint64_t{own + i % 2} * params.strides[i / 2],
+                         own < end_row);
     }
+    ptx::cp_async_once(to + offsetof(UnitStage, scales),
+                       scales + 8ull * (row / 128 * p.k + row % 32 * 2), end_row, lane() < 16);
+    row = ((row | 96) + Tile::row(1, 0, 0)) & ~96;  // A carry out of 32 rows goes on to 128.
+    --units_left;
   }
 
-  __device__ void advance() {
-    const u32 step = params.parts.value * kStepK;
-    codes[0] += step / 2, codes[1] += step / 2;
-    if ((k += step) >= p.k) index += params.teams, aim();
+  __device__ void request() {
+    if (units_left) {
+      load_unit();
+    } else if (k < p.k) {
+      const u32 step = params.parts * kStepK;
+      k += step, codes[0] += step / 2, codes[1] += step / 2, scales += step * 8;
+      if (!Tile::Order::kOneRound && k >= p.k) index += params.teams, aim();
+      if (k < p.k) load_tokens();
+    }
+    ptx::cp_async_commit();
+  }
+
+  // Waits for the older request, calls read(), and then makes the next.
+  template <class Read>
+  __device__ void take(Read read) {
+    ptx::cp_async_wait<1>();
+    __syncwarp();
+    read();
+    __syncwarp();
+    request();
   }
 };
 

@@ -6,58 +6,52 @@
 
 #include "epilogue/silu.cuh"
 #include "portable/feed.cuh"
-#include "ptx/cluster.cuh"
 
 namespace nvfp4::portable {
 
-__device__ inline void add(float4& s, float4 v) { s.x += v.x, s.y += v.y, s.z += v.z, s.w += v.w; }
-
-// One step of K. Each unit is a group of copies, and is refilled as soon as it has been read. A
-// lone group of tokens has two sets of sums, so that no MMA waits for the one before.
+// Adds one step of K to a warp's sums. Those of successive groups and units lie `stride` apart.
 template <class Tile, class Feed>
-__device__ void multiply(float4 (*sums)[kUnits], int units, Feed& feed) {
+__device__ void multiply(float4* sums, u32 stride, u32 units, Feed& feed) {
   using Decode = typename Tile::Activations::Decode;
   constexpr auto mma = ptx::mma_m16n8k16<typename Decode::Element>;
-  uint4 x[Tile::kGroups][8], codes[4];
-  u32 scales[2][2 * kUnits];
-  ptx::cp_async_wait<kUnits - 1>();
-  __syncwarp();
-  for (int half : {0, 1}) {
-    auto* pairs =
-        (uint16_t*)feed.stage.scales[half] + (lane() & 2) * 8 + lane() / 4 * 2 + lane() % 2;
-    for (int i = 0; i < 2 * kUnits; ++i) scales[half][i] = pairs[32 * i];
-    for (int g = 0; g < Tile::kGroups; ++g) {
-      Tile::Tokens::read(feed.stage.tokens[g], half, x[g] + 4 * half);
+  constexpr int kGroups = Tile::kGroups;
+  decltype(Tile::Tokens::read(*feed.stage.tokens)) tokens[kGroups];
+  feed.take([&] {
+    for (int g = 0; g < kGroups; ++g) tokens[g] = Tile::Tokens::read(feed.stage.tokens[g]);
+  });
+  uint4 x[kGroups][8];
+  for (int i = 0; i < 8 * kGroups; ++i) x[i / 8][i % 8] = tokens[i / 8].word(i % 8);
+
+#pragma unroll 1
+  do {
+    Share<Decode> sides[2];
+    float4 sum[kGroups];
+    feed.take([&] {
+      const UnitStage& unit = feed.take_turn(feed.reading);
+      for (int i : {0, 1}) sides[i] = Share<Decode>::of(unit.codes[i], unit.scales[i]);
+      for (int g = 0; g < kGroups; ++g) sum[g] = sums[g * stride];
+    });
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const uint4 v = sides[0].word(i), w = sides[1].word(i);
+      for (int g = 0; g < kGroups; ++g) mma(sum[g], {v.x, w.x, v.y, w.y}, x[g][i].x, x[g][i].y);
+      for (int g = 0; g < kGroups; ++g) mma(sum[g], {v.z, w.z, v.w, w.w}, x[g][i].z, x[g][i].w);
+    }
+    for (int g = 0; g < kGroups; ++g, sums += stride) *sums = sum[g];
+  } while (--units);
+}
+
+// Adds the sums of the warps from `part` on, kCount at a time, while so many are left.
+template <int kCount>
+__device__ void add_up(float4& s, const float4* sums, u32& part, u32 parts) {
+#pragma unroll 1
+  for (; part + kCount <= parts; part += kCount) {
+    for (int i = 0; i < kCount; ++i) {
+      const float4 v = (sums + 32 * part)[32 * i];
+      s.x += v.x, s.y += v.y, s.z += v.z, s.w += v.w;
     }
   }
-  __syncwarp();
-  feed.load_scales_and_tokens();
-#pragma unroll
-  for (int u = 0; u < kUnits; ++u) {
-    if (u) ptx::cp_async_wait<kUnits - 1>();
-    __syncwarp();
-    if (!u || u < units) {
-      for (int i = 0; i < 4; ++i) codes[i] = feed.stage.codes[u][i % 2][own(i / 2)];
-      __syncwarp();
-      feed.load_unit(u);
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const auto decode = [&](int side) {
-          const auto pair = Decode::scales(scales[i / 4][2 * u + side]);
-          return Decode::word((&codes[i / 4 * 2 + side].x)[i % 4], pair, i & 2);
-        };
-        const uint4 v = decode(0), w = decode(1);
-        for (int g = 0; g < Tile::kGroups; ++g) {
-          mma(sums[g][u], {v.x, w.x, v.y, w.y}, x[g][i].x, x[g][i].y);
-          mma(sums[g + (Tile::kGroups == 1)][u], {v.z, w.z, v.w, w.w}, x[g][i].z, x[g][i].w);
-        }
-      }
-    } else if (u < feed.units) {
-      feed.load_unit(u);
-    }
-    ptx::cp_async_commit();
-  }
-  feed.advance();
+  if constexpr (kCount > 1) add_up<kCount == 8 ? 4 : 1>(s, sums, part, parts);
 }
 
 // x and y are the gate's sums for two tokens, and z and w are up's. `next` is 0 if there is one.
@@ -69,64 +63,65 @@ __device__ void finish(const E& e, float4 sum, uint16_t* c, int64_t row, int, in
   if (next) store(e, c + next, {e.combine(sum.y, sum.w, lower)});
 }
 
+// If all the warps asked at once, none could begin until nearly all had their data. So they start
+// in fours, one for each scheduler, at about the rate at which memory serves them.
+__device__ inline void wait_for_turn(u32 warp) {
+  constexpr u32 kCyclesApart = 500;
+  for (const u32 start = clock(); warp >= 4 && u32(clock()) - start < warp / 4 * kCyclesApart;) {
+  }
+}
+
 template <class Tile>
 __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
     portable_kernel(const __grid_constant__ typename Tile::Params params) {
   using Epilogue = typename Tile::Epilogue;
-  extern __shared__ __align__(128) uint4 stages[];
+  constexpr int kGroups = Tile::kGroups;
+  extern __shared__ __align__(128) uint4 shared[];
   const Problem& p = params.p;
   const auto& order = params.order.open();
-  const u32 parts = params.parts.value, warp = ptx::warp_index();
-  const u32 team = params.parts.quotient(warp), part = warp - team * parts;
-  auto* shared = (typename Tile::Shared*)stages + team * parts;
+  const u32 parts = params.parts, warp = ptx::warp_index();
+  const u32 team = warp * params.inverse >> 16, part = warp - team * parts;
+  auto* stages = (typename Tile::Stage*)shared;
   u32 index = team * gridDim.x + blockIdx.x;
-  Feed<Tile, decltype(order)> feed{params, p, order, shared[part], index, part * kStepK};
-  // Warps 0 to 3 go first, so that their data come soon.
-  if (warp >= 4) ptx::bar_sync(15, blockDim.x);
+  Feed<Tile, decltype(order)> feed{params, p, order, stages[warp], index, part * kStepK};
   feed.aim();
+  if (feed.index >= order.pieces) return;
   ptx::griddepcontrol_wait();
   ptx::griddepcontrol_launch_dependents();
-  feed.load_scales_and_tokens();
-  for (int u = 0; u < kUnits; ++u) {
-    if (!u || u < feed.units) feed.load_unit(u);
-    ptx::cp_async_commit();
-    if (!u && warp < 4) ptx::bar_arrive(15, blockDim.x);
-  }
-  feed.advance();
+  wait_for_turn(warp);
+  feed.load_tokens(), ptx::cp_async_commit();
+  feed.load_unit(), ptx::cp_async_commit();
 
+  const u32 stride = 32 * parts;
+  float4* sums =
+      (float4*)(stages + blockDim.x / 32) + team * params.room * kGroups * stride + lane();
   for (; index < order.pieces; index += params.teams) {
     const Piece piece = order.at(index);
+    if (Tile::Order::kHasGaps && !piece.units) continue;
     const Epilogue epilogue(params.epilogue, Tile::Activations::kSumScale, piece.expert);
-    float4 sums[Tile::kGroups + 1][kUnits] = {};
 #pragma unroll 1
-    for (u32 k = feed.first_k; k < p.k; k += parts * kStepK)
-      multiply<Tile>(sums, piece.units, feed);
-    for (int u = 0; u < kUnits && Tile::kGroups == 1; ++u) add(sums[0][u], sums[1][u]);
+    for (u32 i = 0; i < piece.units * kGroups; ++i) sums[i * stride + 32 * part] = {};
+    u32 k = feed.first_k;
+#pragma unroll 1
+    do multiply<Tile>(sums + 32 * part, stride, piece.units, feed);
+    while ((k += parts * kStepK) < p.k);
 
-#pragma unroll
-    for (int g = 0; g < Tile::kGroups; g += Tile::kAddedAtOnce) {
-      ptx::bar_sync(team, 32 * parts);
-      for (int i = 0; i < Tile::kAddedAtOnce; ++i) {
-        for (int u = 0; u < kUnits; ++u) shared[part].sums[i][u][lane()] = sums[g + i][u];
-      }
-      ptx::bar_sync(team, 32 * parts);
-      // A warp finishes a pair of tokens at a time.
+    ptx::bar_sync(team, 32 * parts);
 #pragma unroll 1
-      for (u32 pair = part; pair < 4 * Tile::kAddedAtOnce; pair += parts) {
-        const u32 u = lane() % 4, token = 8 * g + 2 * pair;
-        const u32 column = Tile::row(piece.first_unit + u, 0, lane() / 4);
-        if (token >= piece.rows || u >= piece.units || column >= p.n) break;
-        float4 sum = {};
-#pragma unroll 4
-        for (u32 i = 0; i < parts; ++i)
-          add(sum, shared[i].sums[pair / 4][u][lane() - u + pair % 4]);
-        const int64_t row = int64_t{piece.batch} * p.m + piece.first_row + token;
-        auto* c = (typename Epilogue::Output*)p.c + row * p.n + column;
-        finish(epilogue, sum, c, row, column, token + 1 < piece.rows ? p.n : 0);
-      }
+    for (u32 i = part; i < piece.units * kGroups; i += parts) {
+      const u32 token = i % kGroups * 8 + lane() % 4 * 2;
+      const u32 column = Tile::row(piece.first_unit + i / kGroups, 0, lane() / 4);
+      const int64_t row = int64_t{piece.batch} * p.m + piece.first_row + token;
+      auto* c = (typename Epilogue::Output*)p.c + row * p.n + column;
+      float4 sum = {};
+      u32 added = 0;
+      add_up<8>(sum, sums + i * stride, added, parts);
+      if (token >= piece.rows || column >= p.n) continue;
+      finish(epilogue, sum, c, row, column, token + 1 < piece.rows ? p.n : 0);
     }
+    if (Tile::Order::kOneRound) return;
+    if (index + params.teams < order.pieces) ptx::bar_sync(team, 32 * parts);
   }
-  ptx::cp_async_wait<0>();
 }
 
 }  // namespace nvfp4::portable

@@ -10,11 +10,15 @@ namespace nvfp4::portable {
 using u32 = uint32_t;
 
 constexpr int kStepK = 256;  // A whole line of each row, as L2 is short of requests.
-constexpr int kUnits = 4;    // The most in a piece.
 
 // Rows of a, by units of the weights of batch + expert.
 struct Piece {
   u32 batch, expert, first_row, rows, first_unit, units;
+};
+
+// The units of a strip, the most that a piece has room for, and the teams of the whole grid.
+struct Sizes {
+  u32 units, room, teams;
 };
 
 // Cuts strips of rows into pieces, for as few rounds of all the teams as can be, and those full.
@@ -22,10 +26,10 @@ struct Cut {
   u32 across, units, wider;  // The first `wider` pieces have one unit more.
 
   template <class Int>
-  __host__ __device__ Cut(Int strips, u32 all, u32 teams) {
-    const Int rounds = (strips * ceil_div(all, kUnits) - 1) / teams + 1;
-    across = min(rounds * teams / strips, Int{all});
-    units = all / across, wider = all % across;
+  __host__ __device__ Cut(Int strips, Sizes all) {
+    const Int rounds = (strips * ceil_div(all.units, all.room) - 1) / all.teams + 1;
+    across = min(rounds * all.teams / strips, Int{all.units});
+    units = all.units / across, wider = all.units % across;
   }
 
   __device__ Piece piece(u32 batch, u32 expert, u32 row, u32 rows, u32 x) const {
@@ -35,18 +39,19 @@ struct Cut {
 
 // The order of the pieces. The library has others.
 struct Dense : Cut {
+  static constexpr bool kOneRound = false, kHasGaps = false;  // A gap is a piece of no units.
+  u32 pieces, m, height;
   Divisor down, right;
-  u32 pieces, height, m;
 
   static int64_t strips(const Problem& p, int64_t height) { return ((p.m - 1) / height + 1) * p.l; }
 
-  Dense(const Problem& p, int height, u32 units, u32 teams)
-      : Cut(strips(p, height), units, teams),
-        down(ceil_div(p.m, height)),
-        right(across),
+  Dense(const Problem& p, int height, Sizes sizes)
+      : Cut(strips(p, height), sizes),
         pieces(strips(p, height) * across),
+        m(p.m),
         height(height),
-        m(p.m) {}
+        down(ceil_div(p.m, height)),
+        right(across) {}
 
   __device__ const Dense& open() const { return *this; }
   __device__ u32 source(u32 row) const { return row; }
@@ -57,33 +62,49 @@ struct Dense : Cut {
   }
 };
 
+// One strip, and at most one piece for each team: the usual case with few tokens. It takes fewer
+// registers, and fewer instructions before the first load.
+struct Single : Dense {
+  static constexpr bool kOneRound = true;
+  using Dense::Dense;
+
+  __device__ const Single& open() const { return *this; }
+  __device__ Piece at(u32 index) const { return piece(0, 0, 0, m, index); }
+};
+
 // Loads and decodes a group of 8 rows of a.
 template <class Activations>
 struct TokenFeed;
+
+using Octet = uint4[8 * 8];  // One step of 8 rows.
+
+struct UnitStage {
+  Octet codes[2];
+  uint4 scales[2][8];  // A word for each 64 of K and each row.
+};
 
 template <class Op, class Order_, int kRows>
 struct Tile : Op {
   using Order = Order_;
   using Tokens = TokenFeed<typename Op::Activations>;
-  static constexpr int kGroups = kRows / 8,
-                       kWarps =
-                           kRows > (Op::Activations::kPacked && NVFP4_ARCH == 90 ? 16 : 8) ? 8 : 12;
-  static constexpr int kAddedAtOnce = kGroups == 2 ? 2 : 1;
+  static constexpr int kGroups = kRows / 8;
+  // As many as have the registers.
+  static constexpr int kWarps = 20 - 4 * kGroups + 4 * Order::kOneRound;
 
   struct Params {
     Problem p;
-    u32 strides[2], teams;
-    Divisor parts;  // The warps of a team.
+    u32 strides[2], teams, room;
+    u32 parts, inverse;  // The warps of a team, and 2^16 over that, rounded up.
     Order order;
     typename Op::Epilogue::Params epilogue;
   };
 
-  // One for each warp.
-  struct alignas(128) Shared {
-    uint4 codes[kUnits][2][64], scales[2][32];
+  // Shared memory holds a stage for each warp. The rest is room for its sums, by unit.
+  struct alignas(128) Stage {
+    UnitStage units[2];
     typename Tokens::Stage tokens[kGroups];
-    float4 sums[kAddedAtOnce][kUnits][33];
   };
+  using UnitSums = float4[kGroups][32];
 
   // An octet is the 8 rows whose scales share a sector: two neighbours, every 32 rows. A unit is an
   // MMA's 16 rows: an octet of b1 and one of b2, or two of b1 if there is no gate.

@@ -6,8 +6,20 @@
 
 namespace nvfp4::ptx {
 
+// L2 eviction priorities, encoded as in CUTLASS's TMA::CacheHintSm90. They never change a result.
+enum class CachePolicy : uint64_t {
+  kEvictNormal = 0x1000'0000'0000'0000,
+  kEvictFirst = 0x12F0'0000'0000'0000,
+};
+
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Emits nothing. It keeps the compiler from computing `v` any later.
+__device__ inline uint4 pinned(uint4 v) {
+  asm volatile("" : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w));
+  return v;
 }
 
 __device__ inline uint32_t ld_shared_u16(uint32_t address) {

@@ -24,13 +24,31 @@ template <class T>
 __device__ void cp_async(T& to, const char* from, bool real) {
   const uint32_t at = shared_address(&to), bytes = real ? sizeof to : 0;
   if (sizeof to == 16) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(at), "l"(from),
-                 "r"(bytes)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(at), "l"(from), "r"(bytes)
                  : "memory");
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(at), "l"(from), "r"(bytes)
                  : "memory");
   }
+}
+
+// The same for 16 bytes that L2 need not keep. It does nothing unless `wanted`.
+//
+// Where `to` is a sum with a uniform term, ptxas before 13.4 may make an illegal instruction of the
+// hint (github.com/IST-DASLab/marlin/issues/44). So it must be no such sum, and the hint is given
+// only on Hopper, whose machine code the tests read and run.
+__device__ inline void cp_async_once(uint32_t to, const char* from, bool real, bool wanted = true) {
+  constexpr auto kPolicy = uint64_t(CachePolicy::kEvictFirst);
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global"
+#if __CUDA_ARCH__ == 900
+      ".L2::cache_hint [%0], [%1], 16, %2, %4; }"
+#else
+      " [%0], [%1], 16, %2; }"
+#endif
+      :
+      : "r"(to), "l"(from), "r"(real ? 16 : 0), "r"(uint32_t{wanted}), "l"(kPolicy)
+      : "memory");
 }
 
 __device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -4,15 +4,9 @@
 
 #include <cuda.h>
 
-#include <cstdint>
+#include "ptx/memory.cuh"
 
 namespace nvfp4::ptx {
-
-// L2 eviction priorities, encoded as in CUTLASS's TMA::CacheHintSm90. They never change a result.
-enum class CachePolicy : uint64_t {
-  kEvictNormal = 0x1000'0000'0000'0000,
-  kEvictFirst = 0x12F0'0000'0000'0000,
-};
 
 // The coordinates of a box in a tensor map, in elements, innermost first.
 struct Box {

@@ -14,6 +14,7 @@ namespace nvfp4::sm90 {
 struct Deal {
   int64_t workers, shared_tiles;
   double cycles;
+  int64_t kept_grains = 0;  // Of each shared tile, for the worker that finishes it.
 };
 
 // The constants are a least-squares fit to times on an H200, which it meets to about 4%.
@@ -33,12 +34,13 @@ Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
   Deal best{std::min(tiles, resident), 0, 1900 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
   const auto consider = [&](int64_t workers) {
     const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
-    if (workers * shared * grains > INT32_MAX || grains > 31 * (shared * grains / workers)) return;
     const bool ragged = workers % shared;  // Then a range holds parts of two tiles.
-    const double cycles = 4300 + ((tiles * grains - 1) / workers + 1) * kGrain + waves * kOutput +
-                          kSend * (ragged ? 1.6 : 1) +
+    const int64_t kept = !ragged, dealt = grains - kept;
+    if (workers * shared * dealt > INT32_MAX || dealt >= 31 * (shared * dealt / workers)) return;
+    const double cycles = 4300 - 700 * kept + ((tiles * grains - 1) / workers + 1) * kGrain +
+                          waves * kOutput + kSend * (ragged ? 1.6 : 1) +
                           kCollect * std::max<int64_t>((workers - 1) / shared, 1);
-    if (cycles < best.cycles) best = {workers, shared, cycles};
+    if (cycles < best.cycles) best = {workers, shared, cycles, kept};
   };
   if constexpr (Tile::kSharesTiles) {
     const int64_t parts =
@@ -68,17 +70,17 @@ Plan plan_deal(const typename Tile::Op::Problem& p, Deal deal) {
   // What all its readers want at about the same time, L2 need not keep.
   const bool in_step = deal.workers == Tile::Order::count(p) && !deal.shared_tiles;
   const uint32_t shared = deal.shared_tiles, halves = ceil_div(p.k, kHalfK),
-                 grains = ceil_div(halves, Tile::kGrain);
+                 grains = ceil_div(halves, Tile::kGrain) - deal.kept_grains;
   const uint64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
   const Params<Tile> params{
       Tile::WeightStage::maps(p, weights, p.n),
-      Tile::Source::params(p),
-      Tile::kHasTrays ? output_map(p, Tile::kTrayColumns, Tile::kRows / 2, kSwizzle)
+      Tile::kHasTrays ? output_map(p, Tile::kTrayColumns, Tile::kTrayRows, kSwizzle)
                       : CUtensorMap{},
-      Tile::Order::of(p),
-      {shared, shared * grains, halves, Divisor(deal.workers), Divisor(grains)},
       in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
       in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
+      Tile::Order::of(p),
+      {shared, shared * grains, halves, Divisor(deal.workers), Divisor(grains)},
+      Tile::Source::params(p),
       static_cast<typename Tile::Output*>(p.c),
       p.n,
       nullptr,

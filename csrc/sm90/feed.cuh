@@ -6,25 +6,43 @@
 
 namespace nvfp4::sm90 {
 
-// Keeps `ring` full, and returns where it stopped. first_row(place) says which rows to load.
-template <class Tile, class Ring, class Maps, class FirstRow>
-__device__ auto run_loader(const Cta<Tile>& cta, Ring& ring, const Maps& maps,
-                           ptx::CachePolicy policy, FirstRow first_row) {
-  // Filling the whole ring at once would delay the stage that everyone is waiting for. A low tile
-  // uses up a stage sooner, so it asks for more.
-  int until_pause = Tile::kRows > 64 ? 1 : 2;
+// Fills a ring with the tile's rows of A, or with its columns of the weights.
+template <class Tile, class Ring, bool kOfA>
+struct Loader {
+  const Cta<Tile>& cta;
+  Ring& ring;
+  const typename Ring::Maps& maps;
   typename Ring::Cursor at;
-  cta.for_each_piece([&](Piece piece) {
-    const Place place = cta.locate(piece.tile);
+
+  __device__ void load(Place place, uint32_t half) const {
+    ring.load(at, maps, half, kOfA ? place.row + cta.first_decoded_row() : place.column,
+              place.batch, kOfA ? cta.params.a_policy : cta.params.weight_policy);
+  }
+
+  // Everyone waits for the first stage, so it is asked for before the rest of the CTA is set up.
+  __device__ void start(int reader_warps) const {
+    init_barriers(ring.loaded, 1);
+    init_barriers(ring.free, reader_warps);
+    ptx::griddepcontrol_wait();
+    cta.template for_each_piece<true>(
+        [&](Piece piece) { load(cta.locate(piece.tile), piece.first); });
+  }
+
+  // Filling the whole ring at once would delay the stages that are needed first. So it pauses after
+  // the second, and for a tall tile, which has the time, after the first too.
+  __device__ void run() {
+    constexpr bool kTall = Tile::kRows > 64;
+    uint32_t count = 0;
+    cta.for_each_piece([&](Piece piece) {
+      const Place place = cta.locate(piece.tile);
 #pragma unroll 1
-    for (uint32_t half = piece.first; half < piece.first + piece.halves; half += 2, at.advance()) {
-      ring.wait_until_free(at);
-      ring.load(at, maps, half, first_row(place), place.batch, policy);
-      if (--until_pause == 0) ring.wait_until_loaded({});
-    }
-  });
-  return at;
-}
+      for (uint32_t half = 0; half < piece.halves; half += 2, at.advance(), ++count) {
+        if (count > 0) ring.wait_until_free(at), load(place, piece.first + half);
+        if (count == 1 || (kTall && count == 0)) ring.wait_until_loaded({kTall ? at.stage : 0});
+      }
+    });
+  }
+};
 
 // The decoder's side of the slots.
 template <class Tile>
@@ -53,20 +71,14 @@ struct SourceOfA<kRows, kStages, Activations, true> {
   using Stage = PackedStage<1, kRows>;
   using Shared = PackedRing<Stage, kStages>;
   using Params = typename Stage::Maps;
-  static constexpr int kRegisters = kRows > 96 ? 72 : 56;
+  static constexpr int kRegisters = kRows > 72 ? 72 : 56;
 
   static bool supports(const Problem&) { return true; }
   static Params params(const Problem& p) { return Stage::maps(p, &p.a, p.m); }
 
   template <class Tile>
-  __device__ static void set_up(const Cta<Tile>& cta) {
-    cta.shared.a.set_up(cta.params.a, kWarpgroupWarps);
-  }
-
-  template <class Tile>
-  __device__ static void load(const Cta<Tile>& cta) {
-    run_loader(cta, cta.shared.a, cta.params.a, cta.params.a_policy,
-               [&](Place place) { return place.row + cta.first_decoded_row(); });
+  __device__ static Loader<Tile, Shared, true> loader(const Cta<Tile>& cta) {
+    return {cta, cta.shared.a, cta.params.a};
   }
 
   // Each register that a lane decodes is its part of an 8x8 matrix. So stmatrix lays A out in the
@@ -95,12 +107,19 @@ struct SourceOfA<kRows, kStages, Activations, true> {
         for (int i = 0; i < kTurns; ++i) rows[i].load(ring.stages[at.stage], half, from[i]);
 #pragma unroll
         for (int step = 2 * half; step < 2 * half + 2; ++step) {
+          // A slot that must also reach the peer has less time, so a few rows are decoded early.
+          uint4 early[4];
+          constexpr int kEarly = Tile::kSharesA && kTurns <= 2 ? 2 * kTurns : 0;
+#pragma unroll
+          for (int i = 0; i < kEarly; ++i) early[i] = ptx::pinned(rows[i / 2].decode(step, i % 2));
           slots.write(step, [&](uint32_t slot) {
 #pragma unroll
             for (int i = 0; i < kTurns; ++i, slot += kTurnRows * Tile::kSlotRowBytes) {
               if (i == kRows / kTurnRows && 8 * warp >= kRows % kTurnRows) break;
-              ptx::stmatrix_x4(slot + to, rows[i].decode(step, 0));
-              ptx::stmatrix_x4(slot + (to ^ 64), rows[i].decode(step, 1));
+              for (int word : {0, 1}) {
+                ptx::stmatrix_x4(slot + (to ^ 64 * word),
+                                 kEarly ? early[2 * i + word] : rows[i].decode(step, word));
+              }
             }
           });
         }

@@ -48,44 +48,47 @@ __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
   if (Tile::kHasTrays) ptx::bulk_wait_group_read();
 }
 
-// Loaders use no barrier but those that they set up, so they start without waiting for the rest.
+template <class Tile>
+__device__ Loader<Tile, typename Tile::Weights, false> weight_loader(const Cta<Tile>& cta) {
+  return {cta, cta.shared.weights, cta.params.weights};
+}
+
 template <class Tile>
 __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
-  auto& ring = cta.shared.weights;
-  typename Tile::Weights::Cursor at;
-  if (warp < kFirstCourier && ptx::elect_sync()) {
-    if (warp == kALoader) {
-      Tile::Source::load(cta);
-    } else {
-      at = run_loader(cta, ring, cta.params.weights, cta.params.weight_policy,
-                      [](Place place) { return place.column; });
+  if (warp != kWeightLoader) {
+    if (!ptx::elect_sync()) return;
+    return warp < kFirstCourier ? Tile::Source::loader(cta).run()
+                                : run_courier(cta, warp - kFirstCourier);
+  }
+  if (ptx::elect_sync()) {
+    auto loader = weight_loader(cta);
+    loader.run();
+    if constexpr (Tile::kSplitsK) {
+      for (int i = 1; i < Tile::kStages; ++i, loader.at.advance()) {
+        loader.ring.wait_until_free(loader.at);
+      }
+      const uint32_t has_room = shared_address(cta.shared.peer_has_room);
+      ptx::mbarrier_arrive_cluster(ptx::mapa(has_room, cta.rank ^ 1));
     }
   }
-  __syncwarp();
-  if (Tile::kCtas > 1) ptx::cluster_wait();
-  if (Tile::kSharesTiles && warp == kWeightLoader) return Parcel<Tile>::signal(cta);
-  if (!ptx::elect_sync()) return;
-  if (warp >= kFirstCourier) run_courier(cta, warp - kFirstCourier);
-  if (Tile::kSplitsK && warp == kWeightLoader) {
-    for (int i = 1; i < Tile::kStages; ++i, at.advance()) ring.wait_until_free(at);
-    ptx::mbarrier_arrive_cluster(ptx::mapa(shared_address(cta.shared.peer_has_room), cta.rank ^ 1));
-  }
+  if constexpr (Tile::kSharesTiles) __syncwarp(), Parcel<Tile>::signal(cta);
 }
 
 template <class Tile>
 __device__ void set_up(const Cta<Tile>& cta, int warp) {
   auto& shared = cta.shared;
-  if (warp == kWeightLoader) {
-    shared.weights.set_up(cta.params.weights, Tile::kConsumerWarps);
-    if (Tile::kSharesTiles) init_barriers(shared.sums_sent, kWarpgroupThreads);
-    init_barriers(shared.sums_arrived, 1);
-  }
-  if (warp == kALoader) Tile::Source::set_up(cta);
-  if (warp == kFirstCourier) {
+  // As a switch, this would wait for a table in constant memory.
+  if (warp < kALoader) {
+    weight_loader(cta).start(Tile::kConsumerWarps);
+  } else if (warp % 2) {
+    Tile::Source::loader(cta).start(kWarpgroupWarps);
+  } else {
     init_barriers(shared.slot_written, kWarpgroupWarps);
     init_barriers(shared.slot_ready, 1);
     init_barriers(shared.slot_consumed, Tile::kConsumerWarps * (Tile::kSharesA ? kPairCtas : 1));
     init_barriers(shared.peer_has_room, 1);
+    if (Tile::kSharesTiles) init_barriers(shared.sums_sent, kWarpgroupThreads);
+    init_barriers(shared.sums_arrived, 1);
     if (Tile::kHasTrays) ptx::prefetch_tensormap(cta.params.tray_map);
   }
   ptx::fence_mbarrier_init();
@@ -100,22 +103,20 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
 
   if (warp <= kFirstCourier && ptx::elect_sync()) set_up(cta, warp);
   __syncwarp();
-  // In a launch without clusters, their barrier would hold everyone until the loaders wait for it.
+  ptx::griddepcontrol_launch_dependents();
   if constexpr (Tile::kCtas > 1) {
     ptx::cluster_arrive_relaxed();
+    ptx::cluster_wait();
   } else {
-    warp < kFirstCourier ? ptx::bar_arrive(0, Tile::kThreads) : ptx::bar_sync(0, Tile::kThreads);
+    __syncthreads();
   }
-  ptx::griddepcontrol_launch_dependents();
   ptx::griddepcontrol_wait();
 
   if (warp >= 2 * kWarpgroupWarps) {
     ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-    if (Tile::kCtas > 1) ptx::cluster_wait();
     run_consumer(cta, warp - 2 * kWarpgroupWarps);
   } else if (warp >= kWarpgroupWarps) {
     ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
-    if (Tile::kCtas > 1) ptx::cluster_wait();
     run_decoder(cta, warp - kWarpgroupWarps);
   } else {
     ptx::setmaxnreg_dec<Tile::kFeederRegisters>();

@@ -60,13 +60,14 @@ class Multiplier {
     const RowOffsets at(own + twist<Tile>(own), Tile::kWidth % kScaleBlockRows ? column : 0);
     auto& ring = shared_.weights;
     PanelShare<Tile> panels[Tile::kPanelsEach];
+#pragma unroll
+    for (auto& panel : sums) {
+      for (float& sum : panel) sum = 0;
+      ptx::pin_registers(panel);
+    }
     ring.wait_until_loaded(ring_);
 #pragma unroll
-    for (int p = 0; p < Tile::kPanelsEach; ++p) {
-      panels[p].load(ring.stages[ring_.stage], 0, at, p);
-      for (float& sum : sums[p]) sum = 0;
-      ptx::pin_registers(sums[p]);
-    }
+    for (int p = 0; p < Tile::kPanelsEach; ++p) panels[p].load(ring.stages[ring_.stage], 0, at, p);
 
     const bool whole = walk_halves(halves, [&](int half, int left) {
 #pragma unroll

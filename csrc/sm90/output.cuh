@@ -32,7 +32,8 @@ struct Tray {
     ptx::fence_proxy_async();
     sync();
     if (!is_sender()) return;
-    const ptx::Box box{place.column + consumer * Tile::kTrayColumns, place.row + top, place.batch};
+    const ptx::Box box{place.column + consumer * Tile::kTrayColumns,
+                       place.row + cta.source_row(top), place.batch};
     ptx::tma_store(cta.params.tray_map, box, shared_address(at(top, 0)));
     ptx::bulk_commit_group();
   }
@@ -95,7 +96,7 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
   const int rows_left = column < n ? place.rows - row : 0;
   auto* to = cta.params.c + (place.c_row + row) * n + column;
   const Tray<Tile> tray{cta, place, warp / kWarpgroupWarps};
-  if constexpr (Tile::kHasTrays) tray.wait_until_empty();
+  if constexpr (Tile::kHasTrays && !Tile::kSplitsK) tray.wait_until_empty();
 #pragma unroll
   for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
     float outputs[2][Tile::kRun];
@@ -103,8 +104,9 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
     for (int r : {0, 1}) {
       untwist(outputs[r], turn);
       if constexpr (Tile::kHasTrays) {
-        store(epilogue, tray.at(row + r, column) + 8 * i * Tile::kTrayColumns, outputs[r]);
-        if (r == 1 && (i + 1) % (kFours / 2) == 0) tray.send(8 * (i + 1) - Tile::kRows / 2);
+        store(epilogue, tray.at(row - cta.source_row(0) + r, column) + 8 * i * Tile::kTrayColumns,
+              outputs[r]);
+        if (r == 1 && 8 * (i + 1) % Tile::kTrayRows == 0) tray.send(8 * (i + 1) - Tile::kTrayRows);
       } else if (8 * i + r < rows_left) {
         store(epilogue, to + r * n, outputs[r]);
       }

@@ -53,23 +53,17 @@ template <class Stage, int kStages_>
 struct PackedRing {
   static constexpr int kStages = kStages_;
   using Cursor = RingCursor<kStages>;
+  using Maps = typename Stage::Maps;
 
   Stage stages[kStages];
   uint64_t loaded[kStages], free[kStages];
-
-  __device__ void set_up(const typename Stage::Maps& maps, int reader_warps) {
-    for (const CUtensorMap& map : maps.codes) ptx::prefetch_tensormap(map);
-    for (const CUtensorMap& map : maps.scales) ptx::prefetch_tensormap(map);
-    init_barriers(loaded, 1);
-    init_barriers(free, reader_warps);
-  }
 
   __device__ void wait_until_free(Cursor at) {
     ptx::mbarrier_wait(shared_address(&free[at.stage]), at.phase ^ 1);
   }
 
-  __device__ void load(Cursor at, const typename Stage::Maps& maps, uint32_t half, uint32_t row,
-                       uint32_t batch, ptx::CachePolicy policy) {
+  __device__ void load(Cursor at, const Maps& maps, uint32_t half, uint32_t row, uint32_t batch,
+                       ptx::CachePolicy policy) {
     const uint32_t barrier = shared_address(&loaded[at.stage]);
     ptx::mbarrier_arrive_expect_tx(barrier, sizeof(Stage));
 #pragma unroll

@@ -40,10 +40,13 @@ struct TileOrder {
   __device__ uint32_t size() const { return tiles; }
 
   __device__ Place locate(uint32_t index) const {
-    const uint32_t batch = batch_tiles.quotient(index);
-    index -= batch * batch_tiles.value;
-    const uint32_t band = band_tiles.quotient(index);
-    index -= band * band_tiles.value;
+    uint32_t batch = 0, band = 0;
+    if (index >= band_tiles.value) {  // The first loads need not wait for these divisions.
+      batch = batch_tiles.quotient(index);
+      index -= batch * batch_tiles.value;
+      band = band_tiles.quotient(index);
+      index -= band * band_tiles.value;
+    }
     const bool last = (band + 1) * kBand * kRows >= m;
     const uint32_t across = last ? last_band.quotient(index) : index / kBand;
     const uint32_t row = (band * kBand + index - across * (last ? last_band.value : kBand)) * kRows;
@@ -59,6 +62,8 @@ struct Piece {
 
 struct Schedule {
   uint32_t shared_tiles, shared_grains, tile_halves;
+  // The grains that are dealt out may stop short of K. The rest go to the worker that finishes the
+  // tile, and keep it busy while the others' sums are on their way.
   Divisor workers, tile_grains;
 
   __device__ uint32_t range_start(uint32_t worker) const {
@@ -84,7 +89,7 @@ struct Schedule {
 
   // Calls visit(piece) for all of a worker's work. It takes its range backwards: the one piece that
   // another worker will wait for comes first, and the one for which it must wait comes last.
-  template <int kGrain, class Visit>
+  template <int kGrain, bool kOnlyFirst, class Visit>
   __device__ void for_each(uint32_t worker, uint32_t tiles, Visit visit) const {
     const uint32_t whole_tiles = tiles - shared_tiles, start = range_start(worker);
     for (uint32_t tile = worker, end = range_start(worker + 1);
@@ -98,10 +103,11 @@ struct Schedule {
         const uint32_t first = (from - origin) * kGrain;
         piece = {whole_tiles + shared, first, (end - from) * kGrain,
                  end - origin == tile_grains.value};
-        if (kGrain > 1) piece.halves = min(piece.halves, tile_halves - first);
+        if (piece.finishes) piece.halves = tile_halves - first;
         end = from;
       }
       visit(piece);
+      if (kOnlyFirst) return;
     }
   }
 };

@@ -70,9 +70,10 @@ struct TileConfig {
   // A tray holds a consumer's outputs on their way to c. See sm90/output.cuh.
   using Output = typename Epilogue::Output;
   static constexpr bool kHasTrays =
-      Epilogue::kGated && !Op::kRouted && !kSplitsK && kRows > 64 && kRows <= 128 * 128 / kColumns;
+      Epilogue::kGated && !Op::kRouted && kRows > 64 && kRows <= 128 * 128 / kColumns;
+  static constexpr int kTrayRows = kSplitsK ? kOutputRows : kRows / 2;  // Sent at a time.
   static constexpr int kTrayColumns = kPanelsEach * kPanelColumns;
-  using Trays = uint16_t[kConsumers][kHasTrays ? kRows * kTrayColumns : 1];
+  using Trays = uint16_t[kConsumers][kHasTrays ? kOutputRows * kTrayColumns : 1];
 
   // A tile is cut along K at multiples of this many halves of a stage. Where memory is the limit,
   // loads must take whole lines of 128 bytes.
@@ -101,11 +102,11 @@ struct TileConfig {
 template <class Tile>
 struct Params {
   typename Tile::WeightStage::Maps weights;
-  typename Tile::Source::Params a;
   CUtensorMap tray_map;
+  ptx::CachePolicy weight_policy, a_policy;
   typename Tile::Order order;
   Schedule schedule;
-  ptx::CachePolicy weight_policy, a_policy;
+  typename Tile::Source::Params a;
   typename Tile::Output* c;
   int n;
   void* workspace;  // For the sums of shared tiles. See sm90/exchange.cuh.
@@ -120,7 +121,7 @@ struct Cta {
   typename Tile::Shared& shared;
   const uint32_t worker = blockIdx.x / Tile::kCtas, rank = blockIdx.x % Tile::kCtas;
 
-  template <class Visit>
+  template <bool kOnlyFirst = false, class Visit>
   __device__ void for_each_piece(Visit visit) const {
     if constexpr (Tile::kSplitsK) {
       const uint32_t halves = (params.schedule.tile_grains.value + 1) / 2 * Tile::kGrain;
@@ -128,9 +129,11 @@ struct Cta {
     } else if constexpr (!Tile::kSharesTiles) {
       for (uint32_t tile = worker; tile < params.order.size(); tile += gridDim.x / Tile::kCtas) {
         visit(Piece{tile, 0, params.schedule.tile_halves});
+        if (kOnlyFirst) return;
       }
     } else {
-      params.schedule.template for_each<Tile::kGrain>(worker, params.order.size(), visit);
+      params.schedule.template for_each<Tile::kGrain, kOnlyFirst>(worker, params.order.size(),
+                                                                  visit);
     }
   }
 

@@ -84,9 +84,9 @@ def _bundled(submission: str) -> str:
 
 
 def _abridged(file: str, text: str) -> str:
-    """To leave room for the kernels' comments, the plumbing keeps only each file's first line."""
-    is_plumbing = file.startswith(("contest/", "core/", "ptx/"))
-    return re.sub(r"\n *//.*|  +//.*" if is_plumbing else "  // namespace.*", "", text)
+    """There is room for the Blackwell kernel's comments. Other files keep only their first line."""
+    keeps_comments = file.startswith(("sm100/", "epilogue/"))
+    return re.sub("  // namespace.*" if keeps_comments else r"\n *//.*|  +//.*", "", text)
 
 
 def _offences(path: Path, text: str, rules: dict[re.Pattern[str], str]) -> list[str]:

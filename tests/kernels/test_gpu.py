@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -85,6 +86,14 @@ def test_random_shapes():
     draw = random.Random(0)
     for seed in range(150):
         m, n, k = (int(2 ** draw.uniform(0, most)) for most in (11, 11, 7))
+        assert_right(custom_kernel, random_data(m, 8 * n, 64 * k, seed=seed, device="cuda"))
+
+
+def test_random_shapes_of_few_tokens():
+    """On Hopper these have instances of their own."""
+    draw = random.Random(1)
+    for seed in range(100):
+        m, n, k = draw.randint(1, 24), int(2 ** draw.uniform(0, 12)), int(2 ** draw.uniform(0, 7))
         assert_right(custom_kernel, random_data(m, 8 * n, 64 * k, seed=seed, device="cuda"))
 
 
@@ -197,19 +206,21 @@ def test_runs_on_the_gpu_of_its_tensors():
 @pytest.mark.parametrize("shape", [RANKED[0], *SHARED], ids=str)
 def test_keeps_no_memory_and_borrows_little(shape):
     data = random_data(*shape, device="cuda")
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
     for kernel in KERNELS.values():
+        data[C].fill_(torch.nan)
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
         kernel(data)
-    assert torch.cuda.memory_allocated() == before
-    assert torch.cuda.max_memory_allocated() <= before + 20 * 2**20
+        assert torch.cuda.memory_allocated() == before
+        assert torch.cuda.max_memory_allocated() <= before + 20 * 2**20
+        assert_right(lambda data: data[C], data)
     # Nor behind torch's back: the library does not so much as link to an allocator.
     symbols = ["nm", "-Du", _build.build_contest(_build.target())]
     imports = subprocess.check_output(symbols, text=True)
     assert "cudaLaunchKernelExC" in imports and "cudaMalloc" not in imports
 
 
-@pytest.mark.parametrize("tool", ["memcheck", "synccheck"])
+@pytest.mark.parametrize("tool", ["memcheck", "synccheck", "racecheck"])
 def test_compute_sanitizer(tool):
     sanitizer = shutil.which("compute-sanitizer") or shutil.which(
         "compute-sanitizer", path=_build.nvcc().parent
@@ -222,20 +233,22 @@ def test_compute_sanitizer(tool):
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     options = [f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"]
-    command = [sanitizer, *options, sys.executable, Path(__file__)]
+    # The emulator looks for races in the kernels that use TMA.
+    names = [name for name in KERNELS if tool != "racecheck" or name.startswith("mma")]
+    command = [sanitizer, *options, sys.executable, Path(__file__), *names]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     if "Device not supported" in result.stdout:
         pytest.skip("compute-sanitizer cannot attach to this GPU")
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
-    assert f"{len(KERNELS)} kernels are right" in result.stdout
-    assert "ERROR SUMMARY: 0 errors" in result.stdout
+    assert f"{len(names)} kernels are right" in result.stdout
+    assert re.search("ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards", result.stdout)
 
 
 if __name__ == "__main__":  # What the sanitizer runs. Only our kernels touch the GPU.
     for shape in (Shape(1, 8, 64), Shape(130, 200, 2112, 2), SHARED[0], Shape(8, 8, 0)):
         on_cpu = random_data(*shape)
         expected = reference.ref_kernel(on_cpu)
-        for kernel in KERNELS.values():
-            output = kernel(tuple(tensor.cuda() for tensor in on_cpu))
+        for name in sys.argv[1:]:
+            output = KERNELS[name](tuple(tensor.cuda() for tensor in on_cpu))
             assert reference.compare(output.cpu(), expected) == (True, "")
-    print(f"{len(KERNELS)} kernels are right")
+    print(f"{len(sys.argv) - 1} kernels are right")

@@ -45,11 +45,11 @@ def test_it_holds_what_the_contest_includes_and_no_more():
     assert not any(file.startswith("library/") for file in read)
 
 
-def test_each_file_arrives_whole_but_for_the_plumbings_comments():
+def test_each_file_arrives_whole_but_for_comments():
     assert _paths.BUILDER.read_text() in _paths.SUBMISSION.read_text()
     for file, text in submission.SOURCES.items():
         first, *lines = (_paths.CSRC / file).read_text().splitlines()
-        if file.startswith(("contest/", "core/", "ptx/")):
+        if not file.startswith(("sm100/", "epilogue/")):
             code = [line for line in lines if not line.lstrip().startswith("//")]
             lines = [line.partition("  //")[0].rstrip() for line in code]
         lines = ["}" if line.startswith("}  // namespace") else line for line in lines]

@@ -20,9 +20,14 @@ def nvdisasm():
     return shutil.which("nvdisasm", path=os.pathsep.join(folders)) or pytest.skip("needs nvdisasm")
 
 
+def compiled(target, kernel="dual_gemm_kernel"):
+    """The report of ptxas, and the listing of each instance of `kernel` by its mangled name."""
+    report, listings = _compiled(target)
+    return report, {name: text for name, text in listings.items() if kernel in name}
+
+
 @functools.cache
-def compiled(target):
-    """The report of ptxas, and the listing of each dual_gemm_kernel by its mangled name."""
+def _compiled(target):
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "kernels.cubin")
         command = [
@@ -34,7 +39,7 @@ def compiled(target):
         assert build.returncode == 0, build.stderr
         listing = subprocess.check_output([nvdisasm(), "-c", cubin], text=True)
     kernels = (part.split(":", 1) for part in listing.split("\n.text.")[1:])
-    return build.stderr, {name: text for name, text in kernels if "dual_gemm_kernel" in name}
+    return build.stderr, dict(kernels)
 
 
 def slowdowns(log):

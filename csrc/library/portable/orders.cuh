@@ -15,16 +15,16 @@ namespace nvfp4::portable {
 
 // Each run of an expert's rows is a strip. Their number is known only here, and so is the cut.
 struct Routed {
+  static constexpr bool kHasGaps = false, kOneRound = false;
   Routing routing;
-  u32 units, teams;
+  Sizes sizes;
 
   static int64_t strips(const Problem& p, int height) {
     return experts::likely_runs(p.m, p.l, height);
   }
 
-  Routed(const Operation& p, int /*height*/, u32 units, u32 teams)
-      : routing(p.routing), units(units), teams(teams) {
-    const int64_t most = int64_t{routing.most_runs} * units;
+  Routed(const Operation& p, int /*height*/, Sizes sizes) : routing(p.routing), sizes(sizes) {
+    const int64_t most = int64_t{routing.most_runs} * sizes.units;
     require(most < 1 << 30, "a layer must have under 2^30 tiles, but may have ", most);
   }
 
@@ -43,13 +43,14 @@ struct Routed {
   __device__ Opened open() const {
     ptx::griddepcontrol_wait();
     const u32 runs = *routing.run_count;
-    const Cut cut(max(runs, 1), units, teams);
+    const Cut cut(max(runs, 1), sizes);
     return {routing, cut, runs * cut.across};
   }
 };
 
 // Each pair of a token and an expert is a strip of one row, which needs no sorting.
 struct Unsorted {
+  static constexpr bool kHasGaps = true, kOneRound = false;
   experts::Choices choices;
   Cut cut;
   Divisor across, pairs_per_source;
@@ -57,10 +58,10 @@ struct Unsorted {
 
   static int64_t strips(const Problem& p, int /*height*/) { return p.m; }
 
-  Unsorted(const Problem& p, int /*height*/, u32 units, u32 teams, experts::Choices choices,
+  Unsorted(const Problem& p, int /*height*/, Sizes sizes, experts::Choices choices,
            int pairs_per_source)
       : choices(choices),
-        cut(int64_t{p.m}, units, teams),
+        cut(int64_t{p.m}, sizes),
         across(cut.across),
         pairs_per_source(pairs_per_source),
         pieces(p.m * cut.across) {}

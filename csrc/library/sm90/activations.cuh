@@ -32,11 +32,15 @@ struct SourceOfA<kRows, kStages, Activations, false> {
             uint32_t(p.k / 8)};
   }
 
-  template <class Tile>
-  __device__ static void set_up(const Cta<Tile>&) {}
+  struct NoLoader {
+    __device__ void start(int) const {}
+    __device__ void run() const {}
+  };
 
   template <class Tile>
-  __device__ static void load(const Cta<Tile>&) {}
+  __device__ static NoLoader loader(const Cta<Tile>&) {
+    return {};
+  }
 
   // Warps take 4 rows in turn. A quad loads the first or second word of a step, for one row, so
   // that two quads use whole sectors. stmatrix takes an address for each quad, so that is all one

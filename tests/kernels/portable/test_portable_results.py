@@ -62,22 +62,20 @@ def test_the_order_of_events_changes_no_bit():
 @pytest.mark.parametrize(
     ("file", "old", "new"),
     [
-        pytest.param("kernel", "if (u) ptx::cp_async_wait<kUnits - 1>();", "", id="no_wait"),
-        pytest.param(
-            "kernel", "__syncwarp(); feed.load_unit(u);", "feed.load_unit(u);", id="early_refill"
-        ),
+        pytest.param("feed", "cp_async_wait<1>", "cp_async_wait<2>", id="no_wait"),
+        pytest.param("feed", "read(); __syncwarp();", "read();", id="early_refill"),
         pytest.param(
             "kernel",
-            "ptx::bar_sync(team, 32 * parts); for (int i",
-            "for (int i",
+            "if (index + params.teams < order.pieces) ptx::bar_sync(team, 32 * parts);",
+            "",
             id="sums_overwritten",
         ),
         pytest.param("kernel", "ptx::griddepcontrol_wait();", "", id="reads_too_soon"),
-        pytest.param("feed", "weight_rows[u] < p.n && ", "", id="rows_past_n"),
+        pytest.param("feed", "own < end_row", "end_row", id="rows_past_n"),
     ],
 )
 def test_a_broken_kernel_is_caught(tmp_path, file, old, new):
     broken = edited(tmp_path, f"portable/{file}.cuh", old, new)
     run = kernel(config="mma24", arch=120, sms=1, include=[broken])
     with pytest.raises(api.Fault):
-        run(cases.random_data(19, 8, 4096))
+        run(cases.random_data(49, 8, 4096))

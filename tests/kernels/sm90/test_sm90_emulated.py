@@ -90,9 +90,17 @@ def test_every_config_at_length(configs, shape, seed):
 
 
 def test_a_stage_reloaded_while_in_use_is_caught(tmp_path):
-    csrc = edited(tmp_path, "sm90/feed.cuh", "ring.wait_until_free(at);", "")
+    csrc = edited(tmp_path, "sm90/feed.cuh", "ring.wait_until_free(at),", "")
     with pytest.raises(api.Fault, match=r"\[(race|mbarrier)\]"):
         check("128x96", (20, 40, 1280), csrc=csrc, sms=2)
+
+
+@pytest.mark.parametrize("config", ["mma8", "mma16"])
+@pytest.mark.parametrize(
+    ("shape", "sms"), [((7, 40, 5312), 5), ((3, 328, 192), 1), ((5, 8, 64), 2)], ids=str
+)
+def test_hoppers_own_instances_of_the_portable_kernel(config, shape, sms):
+    check(config, shape, sms=sms, seed=1)
 
 
 def test_factors_gates_and_bf16_output():

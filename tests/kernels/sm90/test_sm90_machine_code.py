@@ -77,3 +77,10 @@ def test_no_instruction_touches_a_wgmma_in_flight(listings):
 def test_a_wait_that_leaves_one_group_too_many_is_caught(listings, pending):
     for name, listing in listings.items():
         assert hazards(listing.replace(f"gsb0, 0x{pending}", f"gsb0, 0x{pending + 1}")), name
+
+
+def test_no_copy_has_lost_its_cache_policy():
+    """See cp_async_once. A descriptor is a pair of registers, so it starts at an even one."""
+    listings = compiled("90a", "portable_kernel")[1]
+    descriptors = re.findall(r"LDGSTS.* desc\[UR(\d+)\]", "".join(listings.values()))
+    assert descriptors and all(int(register) % 2 == 0 for register in descriptors)
