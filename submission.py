@@ -1150,9 +1150,10 @@ struct Tile : Op {
 
   struct Params {
     Problem p;
-    u32 strides[2], teams, room;
-    u32 parts, inverse;
+    u32 strides[2];
+    uint16_t parts, inverse;
     Order order;
+    u32 teams, room;
     typename Op::Epilogue::Params epilogue;
   };
 
@@ -1515,7 +1516,7 @@ __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
   const Problem& p = params.p;
   const auto& order = params.order.open();
   const u32 parts = params.parts, warp = ptx::warp_index();
-  const u32 team = warp * params.inverse >> 16, part = warp - team * parts;
+  const u32 team = warp * params.inverse >> 15, part = warp - team * parts;
   auto* stages = (typename Tile::Stage*)shared;
   u32 index = team * gridDim.x + blockIdx.x;
   Feed<Tile, decltype(order)> feed{params, p, order, stages[warp], index, part * kStepK};
@@ -1622,12 +1623,17 @@ struct Schedule {
   Plan plan(const typename Tile::Problem& p, More... more) const {
     require(strips * units < 1 << 30, "c must have under 2^30 tiles, but has ", strips * units);
     const Sizes all = sizes(warps, parts);
-    const u32 b1 = p.b1.row_stride_bytes, b2 = p.b2.row_stride_bytes, inverse = 65536 / parts + 1;
-    const typename Tile::Order order(p, 8 * Tile::kGroups, all, more...);
-    return make_plan(
-        portable_kernel<Tile>,
-        {p, {b1, b2}, all.teams, all.room, parts, inverse, order, Tile::Epilogue::params(p)}, ctas,
-        1, 32 * warps, gpu.shared_bytes);
+    const typename Tile::Params params{
+        p,
+        {u32(p.b1.row_stride_bytes), u32(p.b2.row_stride_bytes)},
+        uint16_t(parts),
+        uint16_t(ceil_div(1 << 15, parts)),
+        {p, 8 * Tile::kGroups, all, more...},
+        all.teams,
+        all.room,
+        Tile::Epilogue::params(p),
+    };
+    return make_plan(portable_kernel<Tile>, params, ctas, 1, 32 * warps, gpu.shared_bytes);
   }
 };
 
@@ -2000,6 +2006,10 @@ struct RowOffsets {
     scales = scale_row / kScaleBlockRows * kStageScaleBytes + scale_word_offset(scale_row) +
              lane / 2 * kScaleBlockBytes + lane % 2 * 2;
   }
+
+  __device__ uint32_t codes_of(int half, int next) const {
+    return codes ^ (4 * half ^ next) * 16 ^ next * kStageRowBytes;
+  }
 };
 
 template <class Decode>
@@ -2007,9 +2017,8 @@ class RowShare {
  public:
   template <class Stage>
   __device__ void load(const Stage& stage, int half, RowOffsets at, int matrix = 0, int next = 0) {
-    const uint32_t codes = at.codes ^ (4 * half ^ next) * 16 ^ next * kStageRowBytes;
     const uint32_t scales = (at.scales ^ scale_word_offset(next)) + half * kStageScaleBytes / 2;
-    codes_ = ptx::ld_shared_v4(shared_address(stage.codes[matrix]) + codes);
+    codes_ = ptx::ld_shared_v4(shared_address(stage.codes[matrix]) + at.codes_of(half, next));
     scales_ = ptx::ld_shared_u16(shared_address(stage.scales[matrix]) + scales);
   }
 
@@ -2021,6 +2030,21 @@ class RowShare {
  private:
   uint4 codes_;
   uint32_t scales_;
+};
+
+template <class Decode>
+struct WeightsAsStored {
+  struct WeightShare : RowShare<Decode> {
+    template <class Shared, class Cursor>
+    __device__ static void wait(Shared& shared, Cursor at, int half) {
+      if (half == 0) shared.weights.wait_until_loaded(at);
+    }
+
+    template <class Shared>
+    __device__ void load(Shared& shared, int stage, int half, RowOffsets at, int matrix, int next) {
+      RowShare<Decode>::load(shared.weights.stages[stage], half, at, matrix, next);
+    }
+  };
 };
 
 }
@@ -2411,6 +2435,9 @@ SOURCES["sm90/feed.cuh"] = r"""
 
 namespace nvfp4::sm90 {
 
+template <class Op, class Tile>
+__device__ void before_waiting(Op, const Cta<Tile>&) {}
+
 template <class Tile, class Ring, bool kOfA>
 struct Loader {
   const Cta<Tile>& cta;
@@ -2426,6 +2453,7 @@ struct Loader {
   __device__ void start(int reader_warps) const {
     init_barriers(ring.loaded, 1);
     init_barriers(ring.free, reader_warps);
+    if constexpr (!kOfA) before_waiting(typename Tile::Op{}, cta);
     ptx::griddepcontrol_wait();
     cta.template for_each_piece<true>(
         [&](Piece piece) { load(cta.locate(piece.tile), piece.first); });
@@ -2466,7 +2494,7 @@ struct SlotWriter {
 };
 
 template <int kRows, int kStages, class Activations>
-struct SourceOfA<kRows, kStages, Activations, true> {
+struct SourceOfA<kRows, kStages, Activations, true> : WeightsAsStored<ToFloat16> {
   using Stage = PackedStage<1, kRows>;
   using Shared = PackedRing<Stage, kStages>;
   using Params = typename Stage::Maps;
@@ -2664,7 +2692,7 @@ namespace nvfp4::sm90 {
 
 template <class Tile>
 __device__ int first_column() {
-  const uint32_t thread = ptx::fresh_tid() - 2 * kWarpgroupThreads;
+  const uint32_t thread = ptx::fresh_tid() - kWarpgroupThreads;
   return thread / 32 * 8 * Tile::kRun + quad_row<Tile::kRun>(thread % 32 / 4);
 }
 
@@ -2675,13 +2703,13 @@ __device__ uint32_t twist(uint32_t column) {
 
 template <class Tile>
 struct PanelShare {
-  RowShare<typename Tile::Decode> first, second;
+  typename Tile::Source::WeightShare first, second;
 
-  __device__ void load(const typename Tile::WeightStage& stage, int half, RowOffsets at,
+  __device__ void load(typename Tile::Shared& shared, int stage, int half, RowOffsets at,
                        int panel) {
     constexpr bool kTwo = Tile::kProducts == 2;
-    first.load(stage, half, at, 0, kTwo ? panel : 2 * panel);
-    second.load(stage, half, at, kTwo, kTwo ? panel : 2 * panel + 1);
+    first.load(shared, stage, half, at, 0, kTwo ? panel : 2 * panel);
+    second.load(shared, stage, half, at, kTwo, kTwo ? panel : 2 * panel + 1);
   }
 
   __device__ void decode(int step, uint4 (&fragments)[4]) const {
@@ -2714,20 +2742,22 @@ class Multiplier {
       for (float& sum : panel) sum = 0;
       ptx::pin_registers(panel);
     }
-    ring.wait_until_loaded(ring_);
+    WeightShare::wait(shared_, ring_, 0);
 #pragma unroll
-    for (int p = 0; p < Tile::kPanelsEach; ++p) panels[p].load(ring.stages[ring_.stage], 0, at, p);
+    for (int p = 0; p < Tile::kPanelsEach; ++p) panels[p].load(shared_, ring_.stage, 0, at, p);
 
     const bool whole = walk_halves(halves, [&](int half, int left) {
 #pragma unroll
       for (int step = 2 * half; step < 2 * half + 2; ++step) {
 #pragma unroll
         for (int p = 0; p < Tile::kPanelsEach; ++p) {
+          const bool waits_first = Tile::kSharesA && Tile::kPanelsEach == 2 && step % 2;
+          if (p == 0 && waits_first) wait_for_slot(step);
           uint4 fragments[4];
           panels[p].decode(step, fragments);
-          if (step == 3 && p == 0) ring.wait_until_loaded(ring_);
-          if (step % 2) panels[p].load(ring.stages[ring_.stage], step == 1, at, p);
-          if (p == 0) wait_for_slot(step);
+          if (step % 2 && p == 0) WeightShare::wait(shared_, ring_, step == 1);
+          if (step % 2) panels[p].load(shared_, ring_.stage, step == 1, at, p);
+          if (p == 0 && !waits_first) wait_for_slot(step);
           multiply_step(sums[p], fragments, step);
           ptx::wgmma_wait_group<1>();
           const bool any_before = step > 0 || left + 2 < int(halves);
@@ -2747,6 +2777,8 @@ class Multiplier {
   }
 
  private:
+  using WeightShare = typename Tile::Source::WeightShare;
+
   __device__ void wait_for_slot(int step) const {
     ptx::mbarrier_wait(shared_address(&shared_.slot_ready[step]), phases_.of_half[step / 2]);
   }
@@ -2861,9 +2893,9 @@ __device__ void untwist(float (&values)[kRun], int twist) {
   }
 }
 
-template <class Tile>
-__device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Place place, int warp) {
-  using Epilogue = typename Tile::Epilogue;
+template <class Tile, class Epilogue>
+__device__ void store_tile(const Cta<Tile>& cta, const Epilogue& epilogue,
+                           typename Tile::Sums& sums, Place place, int warp) {
   constexpr int kFours = Tile::kOutputRows / 8;
   const int n = cta.params.n;
   const int row = cta.source_row(0) + ptx::fresh_tid() % 4 * 2,
@@ -2871,7 +2903,6 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
 
   const int turn = twist<Tile>(first_column<Tile>());
 
-  const Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale, place.batch);
   typename Epilogue::Row rows[kFours][2];
   float columns[Tile::kRun];
 #pragma unroll
@@ -2929,12 +2960,15 @@ __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
     const uint32_t memo = __shfl_sync(~0u, piece.tile | duty, 0);
     typename Tile::Sums sums;
     multiplier.multiply(sums, piece.halves, cta.locate(piece.tile).column);
+    const Place place = cta.locate(memo % kCollects);
+    const typename Tile::Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale,
+                                           place.batch);
     if constexpr (Tile::kSplitsK) swap_halves(cta, sums, piece.halves, warp);
     if constexpr (Tile::kSharesTiles) {
       if (memo & kSends) return Parcel<Tile>::send(cta, sums, warp / kWarpgroupWarps);
       if (memo & kCollects) Parcel<Tile>::collect(cta, sums, warp / kWarpgroupWarps);
     }
-    store_tile(cta, sums, cta.locate(memo % kCollects), warp);
+    store_tile(cta, epilogue, sums, place, warp);
   });
   if (Tile::kHasTrays) ptx::bulk_wait_group_read();
 }
@@ -3002,12 +3036,13 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   }
   ptx::griddepcontrol_wait();
 
-  if (warp >= 2 * kWarpgroupWarps) {
+  constexpr int kFirstDecoder = kWarpgroupWarps + Tile::kConsumerWarps;
+  if (warp >= kWarpgroupWarps && warp < kFirstDecoder) {
     ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-    run_consumer(cta, warp - 2 * kWarpgroupWarps);
+    run_consumer(cta, warp - kWarpgroupWarps);
   } else if (warp >= kWarpgroupWarps) {
     ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
-    run_decoder(cta, warp - kWarpgroupWarps);
+    run_decoder(cta, warp - kFirstDecoder);
   } else {
     ptx::setmaxnreg_dec<Tile::kFeederRegisters>();
     run_feeder(cta, warp);
@@ -3038,24 +3073,25 @@ struct Deal {
 
 template <class Tile>
 Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
-  constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels;
-  constexpr double kHalf = std::max(1.03 * kTensor, 180 + 0.54 * kTensor + 147 * Tile::kPanels +
-                                                        97 * ceil_div(Tile::kDecodedRows, 32));
-  constexpr double kGrain = Tile::kGrain * kHalf, kOutput = 90 + 1.9 * kTensor;
-  constexpr double kSend = 2.45 * kTensor, kCollect = 210 + 0.85 * kTensor;
+  constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels, kMemory = 250 * Tile::kPanels;
+  constexpr double kIssue = (Tile::kSharesA ? 100 : 17) + 0.49 * kTensor + 156 * Tile::kPanels +
+                            112 * ceil_div(Tile::kDecodedRows, 32);
+  constexpr double kHalf = std::max({0.99 * kTensor, kMemory, kIssue});
+  constexpr double kGrain = Tile::kGrain * kHalf, kOutput = 100 + 1.36 * kTensor;
+  constexpr double kCollect = 270 + kTensor;
 
   const int64_t resident = std::max(gpu.sms / Tile::kCtas, 1), waves = (tiles - 1) / resident + 1;
   const int64_t grains = ceil_div(p.k, kHalfK * Tile::kGrain);
-  if (Tile::kSplitsK) return {tiles, 0, waves * (2900 + (grains + 1) / 2 * kGrain + 1.7 * kTensor)};
+  if (Tile::kSplitsK) return {tiles, 0, waves * (2720 + (grains + 1) / 2 * kGrain + 2 * kTensor)};
 
-  Deal best{std::min(tiles, resident), 0, 1900 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
+  Deal best{std::min(tiles, resident), 0, 3010 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
   const auto consider = [&](int64_t workers) {
     const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
     const bool ragged = workers % shared;
     const int64_t kept = !ragged, dealt = grains - kept;
     if (workers * shared * dealt > INT32_MAX || dealt >= 31 * (shared * dealt / workers)) return;
-    const double cycles = 4300 - 700 * kept + ((tiles * grains - 1) / workers + 1) * kGrain +
-                          waves * kOutput + kSend * (ragged ? 1.6 : 1) +
+    const double cycles = 3130 + ((tiles * dealt - 1) / workers + 1 + kept) * kGrain +
+                          waves * kOutput + (ragged ? 3.3 : 0.7) * kTensor +
                           kCollect * std::max<int64_t>((workers - 1) / shared, 1);
     if (cycles < best.cycles) best = {workers, shared, cycles, kept};
   };
@@ -3073,7 +3109,7 @@ double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   constexpr double kCyclesPerUs = 1750, kWeightsPerUs = 7.6e6;
   const double multiplying = best_deal<Tile>(p, Tile::Order::count(p), gpu).cycles / kCyclesPerUs;
   const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
-  const double waiting = (Tile::kRows > 32 ? 0.2 : 0.35) * std::min(reading, 8.0);
+  const double waiting = (Tile::kRows > 32 ? 0.22 : 0.47) * std::min(reading, 8.0);
   return 2.1 + waiting + multiplying * (Tile::Op::Activations::kPacked ? 1 : 1.08);
 }
 

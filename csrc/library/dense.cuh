@@ -21,10 +21,10 @@ Configs<Operation> dense_configs() {
   configs.push_back(sm90::config<Op, 144, 128, Pairing::kShareA>("144x128"));
   configs.push_back(sm90::config<Op, 32, 64, Pairing::kSplitK>("32x64/2"));
   configs.push_back(sm90::config<Op, 64, 64, Pairing::kSplitK>("64x64/2"));
-  if constexpr (Op::Activations::kPacked) {  // 16-bit rows would not fit the decoder's registers.
+  if constexpr (Op::Activations::kPacked) {
     configs.push_back(sm90::config<Op, 128, 96, Pairing::kSplitK>("128x96/2"));
-    configs.push_back(sm90::config<Op, 128, 128, Pairing::kSplitK>("128x128/2"));
   }
+  configs.push_back(sm90::config<Op, 128, 128, Pairing::kSplitK>("128x128/2"));
 #elif NVFP4_ARCH == 100
   if constexpr (Op::Activations::kPacked && Op::Epilogue::kGated) {
     configs.push_back(sm100::config<Op, 256, 64, 0>("256x64"));

@@ -1,8 +1,8 @@
 // Instructions that only the library uses.
-// PTX ISA, "Floating Point Instructions" and "cvt".
+// PTX ISA, "Floating Point Instructions", "cvt" and "cp.async.bulk.prefetch.tensor".
 #pragma once
 
-#include <cstdint>
+#include "ptx/tma.cuh"
 
 namespace nvfp4::ptx {
 
@@ -21,6 +21,13 @@ __device__ inline float min_nan(float x, float y) {
 __device__ inline float max_nan(float x, float y) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
   return x;
+}
+
+// Brings a box into L2.
+__device__ inline void tma_prefetch(const CUtensorMap& map, Box box) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
+               :
+               : "l"(&map), "r"(box.x), "r"(box.y), "r"(box.z));
 }
 
 }  // namespace nvfp4::ptx

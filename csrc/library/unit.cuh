@@ -12,6 +12,7 @@
 
 #if NVFP4_ARCH == 90
 #include "library/sm90/activations.cuh"
+#include "library/sm90/prefetch.cuh"
 #include "library/sm90/routed.cuh"
 #include "sm90/configs.cuh"
 #elif NVFP4_ARCH == 100

@@ -60,12 +60,17 @@ struct Schedule {
   Plan plan(const typename Tile::Problem& p, More... more) const {
     require(strips * units < 1 << 30, "c must have under 2^30 tiles, but has ", strips * units);
     const Sizes all = sizes(warps, parts);
-    const u32 b1 = p.b1.row_stride_bytes, b2 = p.b2.row_stride_bytes, inverse = 65536 / parts + 1;
-    const typename Tile::Order order(p, 8 * Tile::kGroups, all, more...);
-    return make_plan(
-        portable_kernel<Tile>,
-        {p, {b1, b2}, all.teams, all.room, parts, inverse, order, Tile::Epilogue::params(p)}, ctas,
-        1, 32 * warps, gpu.shared_bytes);
+    const typename Tile::Params params{
+        p,
+        {u32(p.b1.row_stride_bytes), u32(p.b2.row_stride_bytes)},
+        uint16_t(parts),
+        uint16_t(ceil_div(1 << 15, parts)),
+        {p, 8 * Tile::kGroups, all, more...},
+        all.teams,
+        all.room,
+        Tile::Epilogue::params(p),
+    };
+    return make_plan(portable_kernel<Tile>, params, ctas, 1, 32 * warps, gpu.shared_bytes);
   }
 };
 

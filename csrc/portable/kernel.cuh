@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(32 * Tile::kWarps, 1)
   const Problem& p = params.p;
   const auto& order = params.order.open();
   const u32 parts = params.parts, warp = ptx::warp_index();
-  const u32 team = warp * params.inverse >> 16, part = warp - team * parts;
+  const u32 team = warp * params.inverse >> 15, part = warp - team * parts;
   auto* stages = (typename Tile::Stage*)shared;
   u32 index = team * gridDim.x + blockIdx.x;
   Feed<Tile, decltype(order)> feed{params, p, order, stages[warp], index, part * kStepK};

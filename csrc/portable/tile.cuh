@@ -91,11 +91,13 @@ struct Tile : Op {
   // As many as have the registers.
   static constexpr int kWarps = 20 - 4 * kGroups + 4 * Order::kOneRound;
 
+  // Each 64 bytes cost 100 cycles when first read, so what the first loads need comes first.
   struct Params {
     Problem p;
-    u32 strides[2], teams, room;
-    u32 parts, inverse;  // The warps of a team, and 2^16 over that, rounded up.
+    u32 strides[2];
+    uint16_t parts, inverse;  // The warps of a team, and 2^15 over that, rounded up.
     Order order;
+    u32 teams, room;
     typename Op::Epilogue::Params epilogue;
   };
 

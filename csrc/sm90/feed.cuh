@@ -6,6 +6,10 @@
 
 namespace nvfp4::sm90 {
 
+// What can be done while the kernel before is finishing. The library has a use for that time.
+template <class Op, class Tile>
+__device__ void before_waiting(Op, const Cta<Tile>&) {}
+
 // Fills a ring with the tile's rows of A, or with its columns of the weights.
 template <class Tile, class Ring, bool kOfA>
 struct Loader {
@@ -23,6 +27,7 @@ struct Loader {
   __device__ void start(int reader_warps) const {
     init_barriers(ring.loaded, 1);
     init_barriers(ring.free, reader_warps);
+    if constexpr (!kOfA) before_waiting(typename Tile::Op{}, cta);
     ptx::griddepcontrol_wait();
     cta.template for_each_piece<true>(
         [&](Piece piece) { load(cta.locate(piece.tile), piece.first); });
@@ -67,7 +72,7 @@ struct SlotWriter {
 };
 
 template <int kRows, int kStages, class Activations>
-struct SourceOfA<kRows, kStages, Activations, true> {
+struct SourceOfA<kRows, kStages, Activations, true> : WeightsAsStored<ToFloat16> {
   using Stage = PackedStage<1, kRows>;
   using Shared = PackedRing<Stage, kStages>;
   using Params = typename Stage::Maps;

@@ -5,8 +5,8 @@
 //
 //   warps 0 and 1   loaders: TMA, into a ring of weights and a ring of A
 //   warps 2 and 3   couriers: publish each slot, here and in a peer that shares A
-//   warpgroup 1     the decoder: A, into the slots
-//   the others      consumers: decode the weights, multiply them by the slots, finish the output
+//   next warpgroups consumers: decode the weights, multiply them by the slots, finish the output
+//   last warpgroup  the decoder: A, into the slots
 //
 //   barrier            who arrives                   who waits    what is then safe
 //   a ring's loaded    TMA's bytes                   its readers  reading the stage
@@ -38,12 +38,16 @@ __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
     const uint32_t memo = __shfl_sync(~0u, piece.tile | duty, 0);
     typename Tile::Sums sums;
     multiplier.multiply(sums, piece.halves, cta.locate(piece.tile).column);
+    // Any factors that it reads are on their way while the sums come together.
+    const Place place = cta.locate(memo % kCollects);
+    const typename Tile::Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale,
+                                           place.batch);
     if constexpr (Tile::kSplitsK) swap_halves(cta, sums, piece.halves, warp);
     if constexpr (Tile::kSharesTiles) {
       if (memo & kSends) return Parcel<Tile>::send(cta, sums, warp / kWarpgroupWarps);
       if (memo & kCollects) Parcel<Tile>::collect(cta, sums, warp / kWarpgroupWarps);
     }
-    store_tile(cta, sums, cta.locate(memo % kCollects), warp);
+    store_tile(cta, epilogue, sums, place, warp);
   });
   if (Tile::kHasTrays) ptx::bulk_wait_group_read();
 }
@@ -112,12 +116,13 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   }
   ptx::griddepcontrol_wait();
 
-  if (warp >= 2 * kWarpgroupWarps) {
+  constexpr int kFirstDecoder = kWarpgroupWarps + Tile::kConsumerWarps;
+  if (warp >= kWarpgroupWarps && warp < kFirstDecoder) {
     ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-    run_consumer(cta, warp - 2 * kWarpgroupWarps);
+    run_consumer(cta, warp - kWarpgroupWarps);
   } else if (warp >= kWarpgroupWarps) {
     ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
-    run_decoder(cta, warp - kWarpgroupWarps);
+    run_decoder(cta, warp - kFirstDecoder);
   } else {
     ptx::setmaxnreg_dec<Tile::kFeederRegisters>();
     run_feeder(cta, warp);

@@ -10,7 +10,7 @@ namespace nvfp4::sm90 {
 // The first of a consumer thread's kRun columns in its CTA's tile.
 template <class Tile>
 __device__ int first_column() {
-  const uint32_t thread = ptx::fresh_tid() - 2 * kWarpgroupThreads;
+  const uint32_t thread = ptx::fresh_tid() - kWarpgroupThreads;
   return thread / 32 * 8 * Tile::kRun + quad_row<Tile::kRun>(thread % 32 / 4);
 }
 
@@ -25,13 +25,13 @@ __device__ uint32_t twist(uint32_t column) {
 // column's gate and up values meet in one thread. With one product, they are neighbours in B1.
 template <class Tile>
 struct PanelShare {
-  RowShare<typename Tile::Decode> first, second;
+  typename Tile::Source::WeightShare first, second;
 
-  __device__ void load(const typename Tile::WeightStage& stage, int half, RowOffsets at,
+  __device__ void load(typename Tile::Shared& shared, int stage, int half, RowOffsets at,
                        int panel) {
     constexpr bool kTwo = Tile::kProducts == 2;
-    first.load(stage, half, at, 0, kTwo ? panel : 2 * panel);
-    second.load(stage, half, at, kTwo, kTwo ? panel : 2 * panel + 1);
+    first.load(shared, stage, half, at, 0, kTwo ? panel : 2 * panel);
+    second.load(shared, stage, half, at, kTwo, kTwo ? panel : 2 * panel + 1);
   }
 
   __device__ void decode(int step, uint4 (&fragments)[4]) const {
@@ -65,20 +65,23 @@ class Multiplier {
       for (float& sum : panel) sum = 0;
       ptx::pin_registers(panel);
     }
-    ring.wait_until_loaded(ring_);
+    WeightShare::wait(shared_, ring_, 0);
 #pragma unroll
-    for (int p = 0; p < Tile::kPanelsEach; ++p) panels[p].load(ring.stages[ring_.stage], 0, at, p);
+    for (int p = 0; p < Tile::kPanelsEach; ++p) panels[p].load(shared_, ring_.stage, 0, at, p);
 
     const bool whole = walk_halves(halves, [&](int half, int left) {
 #pragma unroll
       for (int step = 2 * half; step < 2 * half + 2; ++step) {
 #pragma unroll
         for (int p = 0; p < Tile::kPanelsEach; ++p) {
+          // Where the wait stands only changes how ptxas interleaves the rest. This was fastest.
+          const bool waits_first = Tile::kSharesA && Tile::kPanelsEach == 2 && step % 2;
+          if (p == 0 && waits_first) wait_for_slot(step);
           uint4 fragments[4];
           panels[p].decode(step, fragments);
-          if (step == 3 && p == 0) ring.wait_until_loaded(ring_);
-          if (step % 2) panels[p].load(ring.stages[ring_.stage], step == 1, at, p);
-          if (p == 0) wait_for_slot(step);
+          if (step % 2 && p == 0) WeightShare::wait(shared_, ring_, step == 1);
+          if (step % 2) panels[p].load(shared_, ring_.stage, step == 1, at, p);
+          if (p == 0 && !waits_first) wait_for_slot(step);
           multiply_step(sums[p], fragments, step);
           ptx::wgmma_wait_group<1>();
           // The step before, if there is one, is now complete.
@@ -100,6 +103,8 @@ class Multiplier {
   }
 
  private:
+  using WeightShare = typename Tile::Source::WeightShare;
+
   __device__ void wait_for_slot(int step) const {
     ptx::mbarrier_wait(shared_address(&shared_.slot_ready[step]), phases_.of_half[step / 2]);
   }

@@ -70,9 +70,9 @@ __device__ void untwist(float (&values)[kRun], int twist) {
   }
 }
 
-template <class Tile>
-__device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Place place, int warp) {
-  using Epilogue = typename Tile::Epilogue;
+template <class Tile, class Epilogue>
+__device__ void store_tile(const Cta<Tile>& cta, const Epilogue& epilogue,
+                           typename Tile::Sums& sums, Place place, int warp) {
   constexpr int kFours = Tile::kOutputRows / 8;
   const int n = cta.params.n;
   const int row = cta.source_row(0) + ptx::fresh_tid() % 4 * 2,
@@ -81,7 +81,6 @@ __device__ void store_tile(const Cta<Tile>& cta, typename Tile::Sums& sums, Plac
   const int turn = twist<Tile>(first_column<Tile>());
 
   // All that the epilogue reads is asked for at once.
-  const Epilogue epilogue(cta.params.epilogue, Tile::Op::Activations::kSumScale, place.batch);
   typename Epilogue::Row rows[kFours][2];
   float columns[Tile::kRun];
 #pragma unroll

@@ -108,18 +108,21 @@ struct RowOffsets {
     scales = scale_row / kScaleBlockRows * kStageScaleBytes + scale_word_offset(scale_row) +
              lane / 2 * kScaleBlockBytes + lane % 2 * 2;
   }
+
+  // The row is this one, exclusive-or `next`.
+  __device__ uint32_t codes_of(int half, int next) const {
+    return codes ^ (4 * half ^ next) * 16 ^ next * kStageRowBytes;
+  }
 };
 
 // A lane's share of one row, for half of a stage.
 template <class Decode>
 class RowShare {
  public:
-  // The row is that of `at`, exclusive-or `next`.
   template <class Stage>
   __device__ void load(const Stage& stage, int half, RowOffsets at, int matrix = 0, int next = 0) {
-    const uint32_t codes = at.codes ^ (4 * half ^ next) * 16 ^ next * kStageRowBytes;
     const uint32_t scales = (at.scales ^ scale_word_offset(next)) + half * kStageScaleBytes / 2;
-    codes_ = ptx::ld_shared_v4(shared_address(stage.codes[matrix]) + codes);
+    codes_ = ptx::ld_shared_v4(shared_address(stage.codes[matrix]) + at.codes_of(half, next));
     scales_ = ptx::ld_shared_u16(shared_address(stage.scales[matrix]) + scales);
   }
 
@@ -132,6 +135,22 @@ class RowShare {
  private:
   uint4 codes_;
   uint32_t scales_;
+};
+
+// How consumers read the ring of weights. The library can reorder it first.
+template <class Decode>
+struct WeightsAsStored {
+  struct WeightShare : RowShare<Decode> {
+    template <class Shared, class Cursor>
+    __device__ static void wait(Shared& shared, Cursor at, int half) {
+      if (half == 0) shared.weights.wait_until_loaded(at);
+    }
+
+    template <class Shared>
+    __device__ void load(Shared& shared, int stage, int half, RowOffsets at, int matrix, int next) {
+      RowShare<Decode>::load(shared.weights.stages[stage], half, at, matrix, next);
+    }
+  };
 };
 
 }  // namespace nvfp4::sm90

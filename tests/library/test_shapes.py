@@ -78,6 +78,13 @@ def test_products(device, seed):
     check_products(*shape, FORMATS[seed % 3], r.choice(FORMATS[1:]), *gate, device)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("n", "dtype"), [(4040, torch.bfloat16), (8072, torch.float16)], ids=str)
+def test_products_of_half_a_wave(n, dtype):
+    """On Hopper, dual_gemm splits K for the first and gemm for the second, and reorders weights."""
+    check_products(250, n, 4160, dtype, dtype, "silu", None, "cuda")
+
+
 @SEEDS
 def test_experts(device, seed):
     r = random.Random(seed)

@@ -126,3 +126,7 @@ def test_every_config_of_the_library(unit):
         rows = int(config.split("x")[0]) + 9
         unit.check(rows, 200, 320, config=config, alphas=(0.5, 2.0), bias=True, sms=2)
     unit.check(9, 72, 4672, config="16x128", sms=5, seed=1)
+
+
+def test_weights_reordered_in_a_ring_that_wraps():
+    IN_CI.check(70, 136, 2368, config="128x128/2", sms=2, seed=1)
