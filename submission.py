@@ -2501,6 +2501,7 @@ struct SourceOfA<kRows, kStages, Activations, true> : WeightsAsStored<ToFloat16>
   static constexpr int kRegisters = kRows > 72 ? 72 : 56;
 
   static bool supports(const Problem&) { return true; }
+  static double slowdown(int /*panels*/) { return 1; }
   static Params params(const Problem& p) { return Stage::maps(p, &p.a, p.m); }
 
   template <class Tile>
@@ -3110,7 +3111,7 @@ double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const double multiplying = best_deal<Tile>(p, Tile::Order::count(p), gpu).cycles / kCyclesPerUs;
   const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
   const double waiting = (Tile::kRows > 32 ? 0.22 : 0.47) * std::min(reading, 8.0);
-  return 2.1 + waiting + multiplying * (Tile::Op::Activations::kPacked ? 1 : 1.08);
+  return 2.1 + waiting + multiplying * Tile::Source::slowdown(Tile::kPanels);
 }
 
 template <class Tile>

@@ -59,7 +59,7 @@ double estimate_us(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
   // The first loads wait for memory, the longer for a low tile, which has asked for more.
   const double waiting = (Tile::kRows > 32 ? 0.22 : 0.47) * std::min(reading, 8.0);
-  return 2.1 + waiting + multiplying * (Tile::Op::Activations::kPacked ? 1 : 1.08);
+  return 2.1 + waiting + multiplying * Tile::Source::slowdown(Tile::kPanels);
 }
 
 template <class Tile>

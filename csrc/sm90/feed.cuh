@@ -79,6 +79,7 @@ struct SourceOfA<kRows, kStages, Activations, true> : WeightsAsStored<ToFloat16>
   static constexpr int kRegisters = kRows > 72 ? 72 : 56;
 
   static bool supports(const Problem&) { return true; }
+  static double slowdown(int /*panels*/) { return 1; }  // A factor for the estimate.
   static Params params(const Problem& p) { return Stage::maps(p, &p.a, p.m); }
 
   template <class Tile>

@@ -70,6 +70,7 @@ struct DirectActivations {
   using Params = CUtensorMap;
 
   static bool supports(const Operation&) { return true; }
+  static double slowdown(int) { return 1.03; }
 
   static Params params(const Operation& p) {
     return encode_tensor_map(p.a.data, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, {p.k, p.m, p.l},

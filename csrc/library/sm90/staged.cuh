@@ -27,6 +27,11 @@ struct StagedActivations : WeightsAsStored<typename Activations::Decode> {
 
   static bool supports(const Operation& p) { return p.l == 1 || p.routing.runs; }
 
+  // A fit to times on an H200. A narrow tile has less time for its rows to arrive.
+  static double slowdown(int panels) {
+    return std::max(1.05, 1 + 0.018 * kRows / (panels * panels));
+  }
+
   static Params params(const Operation& p) {
     return {static_cast<const uint4*>(p.a.data), p.routing.sources, p.a.row_stride_bytes / 16,
             uint32_t(p.k / 8)};
