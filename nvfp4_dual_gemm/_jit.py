@@ -49,7 +49,7 @@ def arch(target: str) -> int:
 def nvcc_flags(target: str) -> list[str]:
     code = target if target == PTX_TARGET else f"sm_{target}"
     gencode = f"-gencode=arch={code.replace('sm', 'compute')},code={code}"
-    threads = ["--split-compile=4"] if target == "90a" else []  # It has the most configs.
+    threads = ["--split-compile=16"] if target == "90a" else []  # It has the most configs.
     return [gencode, f"-DNVFP4_ARCH={arch(target)}", "-std=c++17", "-Xptxas=-v", *threads]
 
 
