@@ -78,4 +78,4 @@ def test_a_broken_kernel_is_caught(tmp_path, file, old, new):
     broken = edited(tmp_path, f"portable/{file}.cuh", old, new)
     run = kernel(config="mma24", arch=120, sms=1, include=[broken])
     with pytest.raises(api.Fault):
-        run(cases.random_data(49, 8, 4096))
+        run(cases.random_data(49, 40, 4096))
