@@ -21,7 +21,7 @@ Configs<Operation> dense_configs() {
   configs.push_back(sm90::config<Op, 144, 128, Pairing::kShareA>("144x128"));
   configs.push_back(sm90::config<Op, 32, 64, Pairing::kSplitK>("32x64/2"));
   configs.push_back(sm90::config<Op, 64, 64, Pairing::kSplitK>("64x64/2"));
-  if constexpr (Op::Activations::kPacked) {
+  if constexpr (Op::Activations::kPacked) {  // DirectActivations reorders only 256 rows of weights.
     configs.push_back(sm90::config<Op, 128, 96, Pairing::kSplitK>("128x96/2"));
   }
   configs.push_back(sm90::config<Op, 128, 128, Pairing::kSplitK>("128x128/2"));

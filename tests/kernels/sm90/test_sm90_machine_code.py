@@ -79,8 +79,14 @@ def test_a_wait_that_leaves_one_group_too_many_is_caught(listings, pending):
         assert hazards(listing.replace(f"gsb0, 0x{pending}", f"gsb0, 0x{pending + 1}")), name
 
 
-def test_no_copy_has_lost_its_cache_policy():
+def copies_keep_their_policies(listing):
     """See cp_async_once. A descriptor is a pair of registers, so it starts at an even one."""
-    listings = compiled("90a", "portable_kernel")[1]
-    descriptors = re.findall(r"LDGSTS.* desc\[UR(\d+)\]", "".join(listings.values()))
-    assert descriptors and all(int(register) % 2 == 0 for register in descriptors)
+    descriptors = re.findall(r"LDGSTS.* desc\[UR(\d+)\]", listing)
+    return descriptors and all(int(register) % 2 == 0 for register in descriptors)
+
+
+def test_no_copy_has_lost_its_cache_policy():
+    listing = "".join(compiled("90a", "portable_kernel")[1].values())
+    assert copies_keep_their_policies(listing)
+    miscompiled = "LDGSTS.E.BYPASS.128 [R77+UR0+0x800], desc[UR1][R22.64], P0"  # By ptxas 13.0.
+    assert not copies_keep_their_policies(f"{listing}\n{miscompiled}")
