@@ -26,7 +26,7 @@ from safetensors.torch import load_file
 
 from nvfp4_dual_gemm import NVFP4SwiGLU
 
-RELEASED = Path(__file__).with_name("released")
+RELEASED = Path(__file__).with_name("released") / "d5662a9"
 OPERATORS = torch.ops.nvfp4_dual_gemm
 GEMM = (
     "Tensor a, Tensor b1, Tensor b2, Tensor sfa, Tensor sfb1, Tensor sfb2, Tensor? alpha1, "
