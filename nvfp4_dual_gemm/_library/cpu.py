@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from . import plain, rules
+from . import arithmetic, rules
 from .layout import to_blocked
 
 
@@ -14,7 +14,7 @@ def _factor(name: str, t: Tensor | None, value: float) -> Tensor:
 
 
 def _values(a: Tensor, sfa: Tensor | None) -> Tensor:
-    return a.float() if sfa is None else plain.dequantize(a, sfa)
+    return a.float() if sfa is None else arithmetic.dequantize(a, sfa)
 
 
 def _deliver(result: Tensor, out_dtype: torch.dtype, out: Tensor | None) -> Tensor | None:
@@ -46,9 +46,9 @@ def gated_gemm(
     factor1 = _factor("alpha1", alpha1, value1)
     factor2 = _factor("alpha2", alpha2, value2)
     values = _values(a, sfa)
-    gate = plain.product(values, plain.dequantize(b1, sfb1), factor1, row_factors)
-    up = plain.product(values, plain.dequantize(b2, sfb2), factor2, row_factors)
-    return _deliver(plain.gated(gate, up, activation, limit), out_dtype, out)
+    gate = arithmetic.product(values, arithmetic.dequantize(b1, sfb1), factor1, row_factors)
+    up = arithmetic.product(values, arithmetic.dequantize(b2, sfb2), factor2, row_factors)
+    return _deliver(arithmetic.gated(gate, up, activation, limit), out_dtype, out)
 
 
 def gemm(
@@ -67,7 +67,7 @@ def gemm(
     if bias is not None:
         rules.require_output_like("bias", bias, out_dtype, "(N)", b.shape[0])
     factor = _factor("alpha", alpha, value)
-    result = plain.product(_values(a, sfa), plain.dequantize(b, sfb), factor, row_factors)
+    result = arithmetic.product(_values(a, sfa), arithmetic.dequantize(b, sfb), factor, row_factors)
     return _deliver(result if bias is None else result + bias, out_dtype, out)
 
 
@@ -98,21 +98,21 @@ def experts(
 
     def project(name: str, expert: int, rows: Tensor) -> Tensor:
         codes, scales, factor = (t[expert] for t in projections[name])
-        return plain.product(rows.float(), plain.dequantize(codes, scales), factor)
+        return arithmetic.product(rows.float(), arithmetic.dequantize(codes, scales), factor)
 
     local_ids = expert_ids.long() - first_expert
     total = torch.zeros(x.shape, dtype=torch.float32, device="cpu")
     for expert in local_ids[(local_ids >= 0) & (local_ids < len(gate))].unique().tolist():
         tokens, slots = (local_ids == expert).nonzero().unbind(1)
         sums = project("gate", expert, x[tokens]), project("up", expert, x[tokens])
-        hidden = plain.gated(*sums, activation, limit).to(x.dtype)
+        hidden = arithmetic.gated(*sums, activation, limit).to(x.dtype)
         total.index_add_(0, tokens, weights[tokens, slots, None] * project("down", expert, hidden))
     return total.to(x.dtype)
 
 
 def quantize(x: Tensor, global_scale: Tensor | None, value: float) -> tuple[Tensor, Tensor]:
     rules.require_tokens(x)
-    codes, scales = plain.quantize(x.contiguous(), _factor("global_scale", global_scale, value))
+    codes, scales = arithmetic.quantize(x.contiguous(), _factor("global_scale", global_scale, value))
     return codes, to_blocked(scales).view(torch.float8_e4m3fn)
 
 
@@ -124,6 +124,6 @@ def quantize_tokens(
     for name, factor in (("fixed1", fixed1), ("fixed2", fixed2)):
         if factor is not None:
             fixed = fixed.fmax(_factor(name, factor, 1.0))
-    factors = plain.token_factors(x, fixed)
-    codes, scales = plain.quantize(x.contiguous(), factors, plain.E4M3_MIN)
+    factors = arithmetic.token_factors(x, fixed)
+    codes, scales = arithmetic.quantize(x.contiguous(), factors, arithmetic.E4M3_MIN)
     return codes, to_blocked(scales).view(torch.float8_e4m3fn), factors

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from . import plain, registry, rules
+from . import arithmetic, registry, rules
 from .layout import GROUP
 
 Factor = Tensor | float | None
@@ -135,5 +135,5 @@ def dequantize(
     rules.require_factor("global_scale", tensor)
     if not dtype.is_floating_point or dtype.itemsize < 2:
         rules.refuse(f"dtype must be a float of 16 bits or more, but is {dtype}")
-    values = plain.dequantize(codes, scales).to(torch.promote_types(dtype, torch.float32))
+    values = arithmetic.dequantize(codes, scales).to(torch.promote_types(dtype, torch.float32))
     return values.mul_(value if tensor is None else tensor.detach().reshape(())).to(dtype)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import cpu, plain, rules
+from . import arithmetic, cpu, rules
 from .layout import GROUP, blocked_size
 
 Function = Callable[..., Any]
@@ -141,7 +141,7 @@ _define(
 def _dynamic_scale(x: Tensor) -> Tensor:
     rules.require_dense("x", x)
     rules.require_tokens(x)
-    return plain.dynamic_scale(x)
+    return arithmetic.dynamic_scale(x)
 
 
 _define(

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._library import plain
+from .._library import arithmetic
 from .._library.linear import NVFP4Linear
 
 _HUGE = 2.0**16  # Above any limit.
@@ -161,7 +161,7 @@ def _gate_of(
     ratio = float(f"{(saturated / unit).item():.6g}")
     limit = ratio if 0 < ratio < _HUGE / 2 else None
     for activation in ("silu", "gelu_tanh"):
-        expected = plain.gated(gate, up, activation, limit)
+        expected = arithmetic.gated(gate, up, activation, limit)
         # Exact GELU is up to 5e-4 * |up| from the tanh form, and must not pass for it.
         if ((result - expected).abs() <= 1e-5 * (expected.abs() + up.abs())).all():
             return Gate(activation, limit)

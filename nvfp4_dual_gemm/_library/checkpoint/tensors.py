@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..layout import GROUP
-from ..plain import E4M3_NAN
+from ..arithmetic import E4M3_NAN
 
 Tensors = Mapping[str, Tensor]
 
