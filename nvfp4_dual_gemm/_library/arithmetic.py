@@ -91,6 +91,10 @@ def product(a: Tensor, b: Tensor, alpha: Tensor, row_factors: Tensor | None = No
     return (sums if row_factors is None else sums * row_factors[:, None]) * alpha
 
 
+def squared_relu(x: Tensor) -> Tensor:
+    return x.relu().square()
+
+
 def gated(gate: Tensor, up: Tensor, activation: str, limit: float | None) -> Tensor:
     if limit is not None:
         gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)

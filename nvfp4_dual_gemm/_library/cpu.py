@@ -66,7 +66,10 @@ def gemm(
     rules.require_product(a, sfa, {"b": (b, sfb)}, row_factors, out_dtype, out)
     if bias is not None:
         rules.require_output_like("bias", bias, out_dtype, "(N)", b.shape[0])
-    factor = _factor("alpha", alpha, value)
+    if rules.is_by_column(alpha, len(b)):
+        factor = alpha * _factor("alpha", None, value)
+    else:
+        factor = _factor("alpha", alpha, value)
     result = arithmetic.product(_values(a, sfa), arithmetic.dequantize(b, sfb), factor, row_factors)
     return _deliver(result if bias is None else result + bias, out_dtype, out)
 
@@ -75,9 +78,9 @@ def experts(
     x: Tensor,
     expert_ids: Tensor,
     weights: Tensor,
-    gate: Tensor,
-    gate_scales: Tensor,
-    gate_factors: Tensor,
+    gate: Tensor | None,
+    gate_scales: Tensor | None,
+    gate_factors: Tensor | None,
     up: Tensor,
     up_scales: Tensor,
     up_factors: Tensor,
@@ -87,14 +90,13 @@ def experts(
     first_expert: int,
     activation: str,
     limit: float | None,
+    all_experts: int = 0,
 ) -> Tensor:
-    projections = {
-        "gate": (gate, gate_scales, gate_factors),
-        "up": (up, up_scales, up_factors),
-        "down": (down, down_scales, down_factors),
-    }
+    projections = {"up": (up, up_scales, up_factors), "down": (down, down_scales, down_factors)}
+    if gate is not None and gate_scales is not None and gate_factors is not None:
+        projections = {"gate": (gate, gate_scales, gate_factors), **projections}
     rules.require_experts(x, expert_ids, weights, projections, first_expert)
-    rules.require_gate(activation, limit)
+    rules.require_gate(activation, limit, gated=gate is not None)
 
     def project(name: str, expert: int, rows: Tensor) -> Tensor:
         codes, scales, factor = (t[expert] for t in projections[name])
@@ -102,17 +104,23 @@ def experts(
 
     local_ids = expert_ids.long() - first_expert
     total = torch.zeros(x.shape, dtype=torch.float32, device="cpu")
-    for expert in local_ids[(local_ids >= 0) & (local_ids < len(gate))].unique().tolist():
+    for expert in local_ids[(local_ids >= 0) & (local_ids < len(up))].unique().tolist():
         tokens, slots = (local_ids == expert).nonzero().unbind(1)
-        sums = project("gate", expert, x[tokens]), project("up", expert, x[tokens])
-        hidden = arithmetic.gated(*sums, activation, limit).to(x.dtype)
+        hidden = project("up", expert, x[tokens])
+        if gate is None:
+            hidden = arithmetic.squared_relu(hidden)
+        else:
+            hidden = arithmetic.gated(project("gate", expert, x[tokens]), hidden, activation, limit)
+        hidden = hidden.to(x.dtype)
         total.index_add_(0, tokens, weights[tokens, slots, None] * project("down", expert, hidden))
     return total.to(x.dtype)
 
 
 def quantize(x: Tensor, global_scale: Tensor | None, value: float) -> tuple[Tensor, Tensor]:
     rules.require_tokens(x)
-    codes, scales = arithmetic.quantize(x.contiguous(), _factor("global_scale", global_scale, value))
+    codes, scales = arithmetic.quantize(
+        x.contiguous(), _factor("global_scale", global_scale, value)
+    )
     return codes, to_blocked(scales).view(torch.float8_e4m3fn)
 
 

@@ -1,11 +1,12 @@
 """The functions through which users call the operators of registry.py."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from . import arithmetic, registry, rules
+from . import arithmetic, gradients, registry, rules
 from .layout import GROUP
 
 Factor = Tensor | float | None
@@ -30,6 +31,19 @@ def _split(name: str, factor: Factor, beside: Tensor) -> tuple[Tensor | None, fl
 
 def _output_dtype(a: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
     return out_dtype or (torch.bfloat16 if a.dtype == torch.bfloat16 else torch.float16)
+
+
+def _product(
+    making: registry.Function,
+    filling: registry.Function,
+    arguments: Sequence[object],
+    out: Tensor | None,
+) -> Tensor:
+    if out is None:
+        return making(*arguments)
+    filling(*arguments, out)
+    # Autograd cannot follow an operator that fills a tensor, so it is shown the other.
+    return out.copy_(making(*arguments)) if gradients.are_wanted(*arguments) else out
 
 
 def dual_gemm(
@@ -64,10 +78,7 @@ def dual_gemm(
     tensor2, value2 = _split("alpha2", alpha2, a)
     operands = a, b1, b2, sfa, sfb1, sfb2, tensor1, tensor2, value1, value2
     arguments = *operands, None, activation, limit, _output_dtype(a, out_dtype)
-    if out is None:
-        return registry.gated_gemm(*arguments)
-    registry.gated_gemm_out(*arguments, out)
-    return out
+    return _product(registry.gated_gemm, registry.gated_gemm_out, arguments, out)
 
 
 def gemm(
@@ -83,14 +94,12 @@ def gemm(
 ) -> Tensor:
     """Returns alpha * A @ B.T + bias, summed in fp32, as (M, N).
 
-    `bias` is (N,) of `out_dtype`. The other arguments are as for `dual_gemm`.
+    `bias` is (N,) of `out_dtype`. `alpha` may also be (N,), with a factor for each column. The
+    other arguments are as for `dual_gemm`.
     """
     factor = _split("alpha", alpha, a)
     arguments = a, b, sfa, sfb, *factor, None, bias, _output_dtype(a, out_dtype)
-    if out is None:
-        return registry.gemm(*arguments)
-    registry.gemm_out(*arguments, out)
-    return out
+    return _product(registry.gemm, registry.gemm_out, arguments, out)
 
 
 def _split_global_scale(global_scale: Factor, beside: Tensor) -> tuple[Tensor | None, float]:
@@ -136,4 +145,6 @@ def dequantize(
     if not dtype.is_floating_point or dtype.itemsize < 2:
         rules.refuse(f"dtype must be a float of 16 bits or more, but is {dtype}")
     values = arithmetic.dequantize(codes, scales).to(torch.promote_types(dtype, torch.float32))
-    return values.mul_(value if tensor is None else tensor.detach().reshape(())).to(dtype)
+    if gradients.are_wanted(scales):  # Their bytes have lost the way back to `quantize`.
+        values = values - scales.float().flatten()[:0].sum()
+    return values.mul_(value if tensor is None else tensor.reshape(())).to(dtype)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import arithmetic, cpu, rules
+from . import cpu, gradients, rules
 from .layout import GROUP, blocked_size
 
 Function = Callable[..., Any]
@@ -34,7 +34,10 @@ def _define(schema: str, fake: Function, anywhere: Function) -> Any:
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.nvfp4_dual_gemm, name).default
     _library.impl(name, anywhere, "CompositeExplicitAutograd")
-    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # There are no gradients.
+    if name.endswith("_out"):
+        _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    else:
+        gradients.refuse_backward(name)
     torch.library.register_fake(operator, fake, lib=_library)
     return operator
 
@@ -44,7 +47,7 @@ def _define_kernel(schema: str, fake: Function, on_cpu: Function) -> Any:
     name = schema.partition("(")[0]
 
     def first_call(*arguments: Any) -> Any:
-        names = re.findall(r"(\w+)(?=, |\) ->)", schema)[: len(arguments)]
+        names = re.findall(r"(\w+)(?:=0)?(?=, |\) ->)", schema)[: len(arguments)]
         tensors = {n: t for n, t in zip(names, arguments, strict=True) if isinstance(t, Tensor)}
         for argument, t in tensors.items():
             rules.require_dense(argument, t)
@@ -95,13 +98,14 @@ gemm, gemm_out = _define_product(
     "Tensor? row_factors, Tensor? bias, ScalarType out_dtype",
     cpu.gemm,
 )
-# The weights are those of the experts whose ids start at first_expert.
+# The weights are those of the experts whose ids start at first_expert, out of all_experts on all
+# ranks, where 0 means no others. Without a gate, the activation is relu2.
 experts = _define_kernel(
     "experts(Tensor x, Tensor expert_ids, Tensor weights, "
-    "Tensor gate, Tensor gate_scales, Tensor gate_factors, "
+    "Tensor? gate, Tensor? gate_scales, Tensor? gate_factors, "
     "Tensor up, Tensor up_scales, Tensor up_factors, "
     "Tensor down, Tensor down_scales, Tensor down_factors, "
-    "int first_expert, str activation, float? limit) -> Tensor",
+    "int first_expert, str activation, float? limit, int all_experts=0) -> Tensor",
     lambda x, *_: x.new_empty(x.shape),
     cpu.experts,
 )
@@ -116,36 +120,4 @@ quantize_tokens = _define_kernel(
     "quantize_tokens(Tensor x, Tensor? fixed1, Tensor? fixed2) -> (Tensor, Tensor, Tensor)",
     lambda x, *_: (*_fake_quantize(x), x.new_empty(x.shape[0], dtype=torch.float32)),
     cpu.quantize_tokens,
-)
-
-
-# The library no longer calls the operators below, but programs exported from version 0.1 do.
-
-_DUAL_GEMM_ARGUMENTS = (
-    "Tensor a, Tensor b1, Tensor b2, Tensor sfa, Tensor sfb1, Tensor sfb2, "
-    "Tensor? alpha1, Tensor? alpha2, float value1, float value2, ScalarType out_dtype"
-)
-_define(
-    f"dual_gemm({_DUAL_GEMM_ARGUMENTS}) -> Tensor",
-    _fake_product,
-    lambda *given: gated_gemm(*given[:10], None, "silu", None, *given[10:]),
-)
-_define(
-    f"dual_gemm_out({_DUAL_GEMM_ARGUMENTS}, Tensor(a!) out) -> ()",
-    _fake_nothing,
-    lambda *given: gated_gemm_out(*given[:10], None, "silu", None, *given[10:]),
-)
-
-
-@torch.no_grad()
-def _dynamic_scale(x: Tensor) -> Tensor:
-    rules.require_dense("x", x)
-    rules.require_tokens(x)
-    return arithmetic.dynamic_scale(x)
-
-
-_define(
-    "_dynamic_scale(Tensor x) -> Tensor",
-    lambda x: x.new_empty((), dtype=torch.float32),
-    _dynamic_scale,
 )

@@ -30,7 +30,9 @@ def round_weights(name: str, weight: Tensor) -> Projection:
 def _round_matrix(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     factor = arithmetic.dynamic_scale(weight)
     chunks = weight.split(max(1, _CHUNK_ELEMENTS // weight.shape[1]))
-    codes, scales = map(torch.cat, zip(*(arithmetic.quantize(c, factor) for c in chunks), strict=True))
+    codes, scales = map(
+        torch.cat, zip(*(arithmetic.quantize(c, factor) for c in chunks), strict=True)
+    )
     return codes, scales.view(torch.float8_e4m3fn), factor
 
 

@@ -6,7 +6,7 @@ tests/library/test_refusals.py holds both to one table.
 
 import math
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import NoReturn, TypeGuard
 
 import torch
 from torch import Tensor
@@ -87,7 +87,18 @@ def require_factor(name: str, t: Tensor | None) -> None:
         refuse(f"{name} must have one element, but has shape {_tuple(t.shape)}")
 
 
-def require_gate(activation: str, limit: float | None) -> None:
+def is_by_column(alpha: Tensor | None, n: int) -> TypeGuard[Tensor]:
+    """Whether `gemm`'s alpha has a factor for each of its N columns."""
+    return alpha is not None and alpha.shape == (n,) and alpha.dtype == torch.float32
+
+
+def require_gate(activation: str, limit: float | None, gated: bool = True) -> None:
+    if not gated:
+        require(
+            activation == "relu2", f"activation must be relu2 with no gate, but is {activation}"
+        )
+        require(limit is None, f"limit must be None with no gate, but is {limit}")
+        return
     require(activation in ACTIVATIONS, f"activation must be silu or gelu_tanh, but is {activation}")
     if limit is not None:
         require(0 < limit <= math.inf, f"limit must be positive, but is {limit:f}")
@@ -170,10 +181,10 @@ def require_experts(
         f"first_expert must be from 0 to {MAX_SIZE}, but is {first_expert}",
     )
 
-    gate = projections["gate"][0]
-    require_rank("gate", gate, 3, "(E, N, K/2)")
-    count = checked_size("gate", "E", gate.shape[0])
-    n = checked_size("gate", "N", gate.shape[1], K_MULTIPLE)
+    first, (codes, *_) = next(iter(projections.items()))
+    require_rank(first, codes, 3, "(E, N, K/2)")
+    count = checked_size(first, "E", codes.shape[0])
+    n = checked_size(first, "N", codes.shape[1], K_MULTIPLE)
     for name, (codes, scales, factors) in projections.items():
         rows, depth, axes = (k, n, "(E, K, N/2)") if name == "down" else (n, k, "(E, N, K/2)")
         require_dtype(name, codes, *CODE_DTYPES)

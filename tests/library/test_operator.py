@@ -96,6 +96,13 @@ def test_gemm(shape, out_dtype, dtype, device):
     assert_close(out, problem.product() / 2 + bias)
 
 
+@FORMATS
+@pytest.mark.parametrize("m", [1, 130])
+def test_gemm_with_a_factor_for_each_column(m, dtype, device):
+    problem, factors = Problem(m, 264, 192, device, dtype=dtype), torch.linspace(-1, 2, 264)
+    assert_close(gemm(*problem.single, alpha=factors.to(device)), problem.product() * factors)
+
+
 @pytest.mark.parametrize("power", [-100, 100])
 def test_bf16_activations_keep_their_whole_range(power, device):
     problem = Problem(9, 72, 128, device, dtype=torch.bfloat16)
@@ -170,8 +177,6 @@ def test_opcheck(dtype, device):
         "gated_gemm": (*dual, rows, "gelu_tanh", 3.0, out.dtype),
         "gemm": (a, b1, sfa, sfb1, half, 2.0, rows, out[0] + 1, out.dtype),
     }
-    if not dtype:
-        calls["dual_gemm"] = *dual, out.dtype
     for name, arguments in calls.items():
         for suffix, extra in (("", ()), ("_out", (out,))):
             operator = getattr(torch.ops.nvfp4_dual_gemm, name + suffix).default

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..layout import GROUP
 from ..arithmetic import E4M3_NAN
+from ..layout import GROUP
 
 Tensors = Mapping[str, Tensor]
 

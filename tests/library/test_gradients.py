@@ -1,0 +1,67 @@
+"""A forward pass works outside no_grad, and a backward pass through any of ours raises."""
+
+import pytest
+import torch
+from library_data import Experts, Problem, linears, nans, randn, same_bits
+
+from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU, dequantize, gemm, quantize
+
+
+def linear(device, **options):
+    return NVFP4Linear.from_linear(linears(64, 192)[0], **options).to(device)
+
+
+def swiglu(device, **options):
+    return NVFP4SwiGLU.from_linears(*linears(64, 192), **options).to(device)
+
+
+def experts(device):
+    layer = Experts()
+    module, (_, ids, weights) = layer.module(device), layer.inputs(4, 2, device)
+    return lambda x: module(x, ids, weights)
+
+
+def routing_weights(device):
+    layer = Experts()
+    module, (tokens, ids, _) = layer.module(device), layer.inputs(4, 2, device)
+    return lambda x: module(tokens, ids, x[:, :2])
+
+
+def into_out(device):
+    _, *weights = Problem(4, 64, 192, device, dtype=torch.bfloat16).single
+    return lambda x: gemm(x, *weights, out=nans(4, 64, dtype=x.dtype, device=device))
+
+
+WAYS = {
+    "linear": lambda device: linear(device, quantize_input=False),
+    "linear_rounding": lambda device: linear(device, quantize_input=True),
+    "swiglu": lambda device: swiglu(device, quantize_input=False),
+    "swiglu_rounding": lambda device: swiglu(device, quantize_input=True),
+    "experts": experts,
+    "routing_weights": routing_weights,
+    "into_out": into_out,
+    "round_trip": lambda _: lambda x: dequantize(*quantize(x)),
+}
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize("way", WAYS)
+def test_backward_raises_where_it_would_skip_a_branch(way, compiled, device):
+    function = WAYS[way](device)
+    x = randn(4, 192, dtype=torch.bfloat16).to(device).requires_grad_()
+    with torch.no_grad():
+        expected = function(x)
+    if compiled:
+        torch.compiler.reset()
+        function = torch.compile(function, fullgraph=True, backend="aot_eager")
+    y = function(x)
+    assert expected.any() and same_bits(y.detach(), expected)
+    with pytest.raises(RuntimeError, match="is for inference and has no gradient"):
+        (y.sum() + x.sum()).backward()
+
+
+def test_what_follows_our_layers_can_be_trained(device):
+    head = torch.nn.Linear(64, 1, device=device, dtype=torch.bfloat16)
+    hidden = linear(device)(randn(4, 192, dtype=torch.bfloat16).to(device))
+    head(hidden).sum().backward()
+    torch.testing.assert_close(head.weight.grad[0], hidden.sum(0))
