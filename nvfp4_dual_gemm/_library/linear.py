@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from . import registry, rules, sharding
+from . import options, registry, rules, sharding
 from .checkpoint.files import Checkpoint
-from .checkpoint.tensors import Projection, parse_linear
-from .packed import Device, PackedWeight, describe_input, first_operand, token_rows
+from .checkpoint.merged import parse_merged
+from .checkpoint.tensors import Projection
+from .inputs import as_output, first_operand, token_rows
+from .layer import Layer
+from .layout import GROUP
+from .packed import Device, PackedWeight
 from .rounding import round_linear
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
 
-class NVFP4Linear(PackedWeight):
+class NVFP4Linear(Layer, PackedWeight):
     """x @ weight.T + bias with NVFP4 weights, for inference.
 
-    Maps fp16 or bf16 (..., K) to (..., N) in the same dtype. Build one with `from_linear` or
-    `from_checkpoint`, or construct an empty one to load. Its state_dict is a copy of its weights,
-    in ModelOpt's layout. `dtype` is the bias's, and the other options are NVFP4SwiGLU's.
+    Maps fp16 or bf16 (..., K) to (..., N) in the same dtype. K is a multiple of 16. Build one with
+    `from_linear`, `from_checkpoint` or `from_tensors`, or construct an empty one to load. Its
+    state_dict is a copy of its weights, in ModelOpt's layout, and of its options.
+
+    Args:
+        quantize_input, input_scale: as for NVFP4SwiGLU.
+        merged: whether the state has a weight factor for each output, as that of several parts has.
+        dtype: the bias's.
     """
 
     def __init__(
@@ -32,14 +43,15 @@ class NVFP4Linear(PackedWeight):
         out_features: int,
         bias: bool = False,
         *,
-        quantize_input: bool = False,
+        quantize_input: bool | None = None,
         input_scale: bool = False,
+        merged: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__((out_features, in_features), input_scale=input_scale, device=device)
+        shape = out_features, in_features
+        super().__init__(shape, input_scale=input_scale, merged=merged, device=device)
         self.quantize_input = quantize_input
-        self.mesh: DeviceMesh | None = None  # The ranks over which a shard's output is summed.
         if bias:
             self.bias = torch.zeros(out_features, dtype=dtype, device=device)
 
@@ -52,7 +64,8 @@ class NVFP4Linear(PackedWeight):
         quantize_input: bool | None = None,
     ) -> NVFP4Linear:
         """Quantises a layer, as `NVFP4SwiGLU.from_linears` does two."""
-        return cls._of(round_linear("linear", linear, input_scale), quantize_input in (None, True))
+        module = cls.of(round_linear("linear", linear, input_scale), quantize_input)
+        return module._calibrated(input_scale is not None)
 
     @classmethod
     def from_checkpoint(
@@ -63,16 +76,35 @@ class NVFP4Linear(PackedWeight):
         The arguments are as for `NVFP4SwiGLU.from_checkpoint`.
         """
         files = Checkpoint(path, prefix)
-        projection = parse_linear(files.tensors(), files.prefix)
-        if quantize_input is None:
-            quantize_input = projection.input_factor is not None
-        return cls._of(projection, quantize_input)
+        tensors = files.tensors()
+        projection = parse_merged(options.without(tensors, files.prefix), files.prefix)
+        return cls.of(projection, quantize_input)._heeding(tensors, files.prefix)
 
     @classmethod
-    def _of(cls, projection: Projection, quantize_input: bool) -> NVFP4Linear:
+    def from_tensors(
+        cls,
+        tensors: Mapping[str, Tensor],
+        prefix: str = "",
+        *,
+        parts: Sequence[int] | None = None,
+        quantize_input: bool | None = None,
+    ) -> NVFP4Linear:
+        """A layer around tensors that have a checkpoint's names, as `NVFP4SwiGLU.from_tensors`.
+
+        `parts` has the N of each layer that was merged into this one, such as q, k and v. The
+        factors may then have a value for each. The largest input factor serves them all.
+        """
+        prefix = options.dotted(prefix)
+        projection = parse_merged(options.without(tensors, prefix), prefix, parts)
+        return cls.of(projection, quantize_input, copy_codes=False)._heeding(tensors, prefix)
+
+    @classmethod
+    def of(
+        cls, projection: Projection, quantize_input: bool | None, *, copy_codes: bool = True
+    ) -> NVFP4Linear:
         n, half_k = projection.codes.shape
         module = cls(2 * half_k, n, quantize_input=quantize_input, device="meta")
-        module.hold(projection)
+        module.hold(projection, copy_codes=copy_codes)
         return module
 
     def shard(self, mesh: DeviceMesh, by: str = "columns") -> NVFP4Linear:
@@ -83,26 +115,53 @@ class NVFP4Linear(PackedWeight):
         """
         sharding.require_whole(self.mesh)
         if by == "columns":
-            part = sharding.share(mesh, "N", self.out_features, rules.N_MULTIPLE, by)
-            module = self._of(sharding.some_outputs(self.projection(), part), self.quantize_input)
+            part = sharding.share(mesh, "N", self.out_features, 1, by)
+            module = self.of(sharding.some_outputs(self.projection(), part), self.requested_input)
         elif by == "rows":
-            part = sharding.share(mesh, "K", self.in_features, rules.K_MULTIPLE, by)
-            module = self._of(sharding.some_inputs(self.projection(), part), self.quantize_input)
+            part = sharding.share(mesh, "K", self.in_features, GROUP, by)
+            module = self.of(sharding.some_inputs(self.projection(), part), self.requested_input)
             module.mesh = mesh
         else:
             raise ValueError(f'by must be "columns" or "rows", but is {by!r}')
         return module.to(mesh.device_type)
 
-    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        """`bias` is (N,), and is added in this call only, beside the layer's own."""
         b, sfb, alpha, fixed = self.operands()
-        rows, bias = token_rows(x, b), self.bias
-        if bias is not None and bias.dtype != rows.dtype:
-            bias = bias.to(rows.dtype)
-        a, sfa, row_factors = first_operand(rows, self.quantize_input, fixed)
-        y = registry.gemm(a, b, sfa, sfb, alpha, 1.0, row_factors, bias, rows.dtype)
+        n, added = self.out_features, self.held()["bias"]
+        rows = token_rows(x, self.in_features, b)
+        if bias is not None:
+            rules.require_shape("bias", bias, "(N)", n)
+            if self.mesh is None:
+                added = bias if added is None else added.float() + bias
+        if added is not None and added.dtype != rows.dtype:
+            added = added.to(rows.dtype)
+        if padding := -n % rules.N_MULTIPLE:
+            added = None if added is None else functional.pad(added, (0, padding))
+            alpha = functional.pad(alpha, (0, padding)) if alpha.numel() > 1 else alpha
+
+        rounds = self.requested_input
+        rounds = self.gains_by_rounding if rounds is None else rounds
+        a, sfa, row_factors = first_operand(rows, rounds, fixed)
+        y = registry.gemm(a, b, sfa, sfb, alpha, 1.0, row_factors, added, rows.dtype)
+        y = as_output(y, n, x)
+        if self.mesh is None:
+            return y
         y = sharding.summed(y, self.mesh)
-        return y if x.dim() == 2 else y.view(*x.shape[:-1], self.out_features)
+        return y if bias is None else y + bias.to(y.dtype)
+
+    def packed(self) -> list[PackedWeight]:
+        return [self]
+
+    def hold(self, projection: Projection, *, copy_codes: bool = True) -> None:
+        super().hold(projection, copy_codes=copy_codes)
+        self._await_loader()
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, bias={self.bias is not None}, {describe_input(self, self.quantize_input)}"
+        return f"{sizes}, bias={self.bias is not None}, {self.describe_input()}"
+
+    def _load(self, tensors: Mapping[str, Tensor], prefix: str, assign: bool) -> None:
+        stored = self._fitting_options(tensors, prefix)
+        super()._load(options.without(tensors, prefix), prefix, assign)
+        self._adopt(stored)

@@ -1,12 +1,14 @@
 """One projection's weights as module state, which every layer is made of.
 
-Checkpoints have row-major scales, the kernels need blocked ones, and only one copy is kept. So the
-state has two forms:
+Checkpoints have row-major scales and any sizes. The kernels need blocked scales and codes that are
+padded with zeros, and only one copy is kept. So the state has two forms:
 
     as stored   The buffers are the checkpoint's tensors under ModelOpt's names, and a loader may
-                assign them. A module on the meta device is so. Each call blocks the scales.
-    ready       `weight_scale` is None and `blocked_scales` stands for it. Should a tool such as
-                `functional_call` assign `weight_scale`, that is used instead.
+                assign them. A module on the meta device is so. Each call blocks and pads them.
+    ready       `weight` is padded, `weight_scale` is None and `blocked_scales` stands for it.
+                Should a tool such as `functional_call` assign `weight_scale`, that is used instead.
+
+Tools take a persistent buffer to be the state's tensor of that name, so padded codes are not one.
 
 A ready module with no fixed input factor has a non-persistent zero as `input_scale`. The kernel
 tells the two cases apart, so a captured graph follows a load that changes one into the other.
@@ -14,14 +16,15 @@ tells the two cases apart, so a captured graph follows a load that changes one i
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from . import registry, rules
+from . import inputs, migration, rules
+from .checkpoint.merged import parse_merged
 from .checkpoint.tensors import Projection, parse_linear, to_modelopt
 from .layout import GROUP, block, unblock
 
@@ -29,13 +32,17 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 Device = torch.device | str | int | None
+Operands = tuple[Tensor, Tensor, Tensor, Tensor | None]
+
+_ALIGNMENT_BYTES = 16
+# Those that a ready module may lack come last, or torch.export miscounts the others.
+_BUFFERS = "weight", "weight_scale_2", "blocked_scales", "input_scale", "bias", "weight_scale"
 
 
 def require_weight_shape(n: int, k: int) -> None:
-    if n < 0 or n % rules.N_MULTIPLE or k <= 0 or k % rules.K_MULTIPLE:
+    if n < 0 or k <= 0 or k % GROUP:
         raise ValueError(
-            f"the weights must have N a multiple of {rules.N_MULTIPLE} and K a positive multiple "
-            f"of {rules.K_MULTIPLE}, but have N = {n} and K = {k}"
+            f"the weights must have K a positive multiple of {GROUP}, but have N = {n} and K = {k}"
         )
 
 
@@ -44,12 +51,16 @@ def _copy(t: Tensor) -> Tensor:
     return t.detach().clone(memory_format=torch.contiguous_format)
 
 
-class PackedWeight(nn.Module):
-    """Weights of `shape`, which is (N, K), or (E, N, K) for experts. They start as zeros.
+def _kernels_can_read(codes: Tensor) -> bool:
+    """Each matrix is dense. Those of experts may lie apart, as the halves of a fused stack do."""
+    places = codes.data_ptr(), *codes.stride()[:-1]
+    return codes.stride()[-2:] == (codes.shape[-1], 1) and not any(
+        place % _ALIGNMENT_BYTES for place in places
+    )
 
-    Calling it returns what the kernels take. Layers do call it, because that is the moment at
-    which an offloading hook fetches a module's tensors.
-    """
+
+class PackedWeight(nn.Module):
+    """Weights of `shape`, which is (N, K), or (E, N, K) for experts. They start as zeros."""
 
     weight: Tensor
     weight_scale: Tensor | None
@@ -58,8 +69,15 @@ class PackedWeight(nn.Module):
     bias: Tensor | None
     blocked_scales: Tensor | None
 
+    gains_by_rounding: bool  # It has a factor for its input, and a GPU that multiplies in FP4.
+
     def __init__(
-        self, shape: Sequence[int], *, input_scale: bool = False, device: Device = None
+        self,
+        shape: Sequence[int],
+        *,
+        input_scale: bool = False,
+        merged: bool = False,
+        device: Device = None,
     ) -> None:
         super().__init__()
         *stack, n, k = shape
@@ -67,33 +85,42 @@ class PackedWeight(nn.Module):
         self.out_features, self.in_features = n, k
         codes = torch.zeros(*stack, n, k // 2, dtype=torch.uint8, device=device)
         scales = codes.new_zeros(*stack, n, k // GROUP).view(torch.float8_e4m3fn)
-        ones = codes.new_ones(stack, dtype=torch.float32)
-        self.register_buffer("weight", codes)
-        self.register_buffer("weight_scale", scales)
-        self.register_buffer("weight_scale_2", ones)
-        self.register_buffer("input_scale", ones.clone() if input_scale else None)
-        self.register_buffer("bias", None)
-        self.register_buffer("blocked_scales", None, persistent=False)
-        self.hold(self.projection(), copy_codes=False)
+        factor = codes.new_ones([n] if merged else stack, dtype=torch.float32)
+        for name in _BUFFERS:
+            self.register_buffer(name, None, persistent=name != "blocked_scales")
+        fixed = factor.new_ones(stack) if input_scale else None
+        self.hold(Projection(codes, scales, factor, fixed), copy_codes=False)
 
     def forward(self) -> Any:
         return self.operands()
 
-    def operands(self) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-        """The codes, the blocked scales, the weight factor and the input factor."""
-        scales = self.weight_scale
-        blocked = self.blocked_scales if scales is None else block(scales)
-        assert blocked is not None
-        return self.weight, blocked, self.weight_scale_2, self.input_scale
+    def fetch(self) -> Operands:
+        """`operands`, for a parent. Offloading hooks bring a module's tensors when it is called."""
+        if self._forward_pre_hooks or self._forward_hooks or "forward" in self.__dict__:
+            return self()
+        return self.operands()
+
+    def held(self) -> Mapping[str, Any]:
+        """The tensors by name, for a fraction of what nn.Module's __getattr__ costs."""
+        return {**self._buffers, **self._parameters} if self._parameters else self._buffers
+
+    def operands(self) -> Operands:
+        """The padded codes, the blocked scales, the weight factor and the input factor."""
+        held = self.held()
+        codes, blocked = held["weight"], held["blocked_scales"]
+        if held["weight_scale"] is not None:
+            codes, blocked = self._padded(codes), block(held["weight_scale"])
+        return codes, blocked, held["weight_scale_2"], held["input_scale"]
 
     def projection(self) -> Projection:
         """The state as a checkpoint has it. All but a ready module's scales are live."""
-        scales = self.weight_scale
+        n, k, scales = self.out_features, self.in_features, self.weight_scale
         if scales is None:
             assert self.blocked_scales is not None
-            scales = unblock(self.blocked_scales, self.out_features, self.in_features // GROUP)
+            scales = unblock(self.blocked_scales, n, k // GROUP)
+        codes = self.weight if self.weight_scale is not None else self.weight[..., :n, : k // 2]
         input_factor = self.input_scale if self.has_input_scale else None
-        return Projection(self.weight, scales, self.weight_scale_2, input_factor, self.bias)
+        return Projection(codes, scales, self.weight_scale_2, input_factor, self.bias)
 
     @property
     def has_input_scale(self) -> bool:
@@ -103,30 +130,35 @@ class PackedWeight(nn.Module):
 
     def hold(self, projection: Projection, *, copy_codes: bool = True) -> None:
         """Takes new buffers on the projection's device. Unless that is meta, it is then ready."""
-        codes, fixed = projection.codes, projection.input_factor
-        self.weight = _copy(codes) if copy_codes or not codes.is_contiguous() else codes
+        codes, fixed = projection.codes.detach(), projection.input_factor
         self.weight_scale_2 = _copy(projection.factor).to(codes.device)
         self.bias = None if projection.bias is None else _copy(projection.bias)
-        input_scale = codes.new_zeros((), dtype=torch.float32)
+        input_scale = codes.new_zeros(codes.shape[:-2], dtype=torch.float32)
         if codes.is_meta:
+            self.register_buffer("weight", _copy(codes))
             self.weight_scale, self.blocked_scales = projection.scales, None
+            self.gains_by_rounding = False
             self.register_buffer("input_scale", None if fixed is None else input_scale)
             return
+        padded = self._padded(codes)
+        can_keep = _kernels_can_read(padded) and (padded is not codes or not copy_codes)
+        kept = padded if can_keep else _copy(padded)
+        self.register_buffer("weight", kept, persistent=padded is codes)
         self.weight_scale, self.blocked_scales = None, block(projection.scales.view(torch.uint8))
-        if fixed is not None:
-            input_scale.copy_(fixed)
-        self.register_buffer("input_scale", input_scale, persistent=fixed is not None)
+        self._set_input_factor(input_scale, fixed)
 
     def finish_loading(self, name: str = "") -> None:
         """Validates tensors that a loader assigned, and becomes ready. `name` is for messages."""
         prefix = name and name + "."
-        self.hold(self._parse(to_modelopt(self.projection(), prefix), prefix), copy_codes=False)
+        projection = self._parse(to_modelopt(self.projection(), prefix), prefix, assign=True)
+        self.hold(projection, copy_codes=False)
 
     def require_fit(self, projection: Projection, prefix: str) -> None:
-        if projection.codes.shape != self.weight.shape:
+        shape = *self.weight.shape[:-2], self.out_features, self.in_features // 2
+        if projection.codes.shape != shape:
             raise ValueError(
-                f"the codes under {prefix!r} must be {tuple(self.weight.shape)} for each "
-                f"projection, but are {tuple(projection.codes.shape)}"
+                f"the codes under {prefix!r} must be {shape} for each projection, "
+                f"but are {tuple(projection.codes.shape)}"
             )
         if (projection.bias is None) != (self.bias is None):
             raise ValueError(
@@ -135,9 +167,35 @@ class PackedWeight(nn.Module):
                 else f"{prefix}bias is a bias, but the module has none"
             )
 
-    def _parse(self, tensors: Mapping[str, Tensor], prefix: str) -> Projection:
-        projection = parse_linear(tensors, prefix, stacked=self.weight.dim() == 3)
+    def _padded(self, codes: Tensor) -> Tensor:
+        """An expert's N is the K of its next projection. Blocked scales have the room already."""
+        *stack, n, half_k = codes.shape
+        rows = -n % (rules.K_MULTIPLE if stack else rules.N_MULTIPLE)
+        columns = -half_k % (rules.K_MULTIPLE // 2)
+        return functional.pad(codes, (0, columns, 0, rows)) if rows or columns else codes
+
+    def _set_input_factor(self, buffer: Tensor, fixed: Tensor | None) -> None:
+        buffer = buffer.zero_() if fixed is None else buffer.copy_(fixed)
+        self.register_buffer("input_scale", buffer, persistent=fixed is not None)
+        self._notice_device()
+
+    def _notice_device(self) -> None:
+        is_dense = self.weight.dim() == 2  # Experts keep a 16-bit input.
+        self.gains_by_rounding = (
+            is_dense and self.has_input_scale and inputs.multiplies_in_fp4(self.weight.device)
+        )
+
+    def _parse(self, tensors: Mapping[str, Tensor], prefix: str, assign: bool) -> Projection:
+        if self.weight.dim() == 3:
+            projection = parse_linear(tensors, prefix, stacked=True)
+        else:
+            projection = parse_merged(tensors, prefix)
         self.require_fit(projection, prefix)
+        if not assign and projection.factor.dim() > self.weight_scale_2.dim():
+            raise ValueError(
+                f"{prefix}weight_scale_2 has a factor for each output, but the module has room "
+                "for one: build it with merged=True, or load with assign=True"
+            )
         return projection
 
     def _overwrite(self, projection: Projection) -> None:
@@ -145,14 +203,21 @@ class PackedWeight(nn.Module):
         if self.weight_scale is not None:
             self.hold(self.projection(), copy_codes=False)
         assert self.blocked_scales is not None and self.input_scale is not None
-        fixed = projection.input_factor
-        self.weight.copy_(projection.codes)
+        self.weight.copy_(self._padded(projection.codes))
         self.blocked_scales.copy_(block(projection.scales.view(torch.uint8)))
         self.weight_scale_2.copy_(projection.factor)
         if self.bias is not None and projection.bias is not None:
-            self.bias.copy_(projection.bias.detach())
-        input_scale = self.input_scale.zero_() if fixed is None else self.input_scale.copy_(fixed)
-        self.register_buffer("input_scale", input_scale, persistent=fixed is not None)
+            self.bias.detach().copy_(projection.bias.detach())
+        self._set_input_factor(self.input_scale, projection.input_factor)
+
+    def _load(self, tensors: Mapping[str, Tensor], prefix: str, assign: bool) -> None:
+        projection = self._parse(tensors, prefix, assign)
+        if assign:
+            self.hold(projection)
+        elif not self.weight.is_meta:
+            self._overwrite(projection)
+        elif not projection.codes.is_meta:
+            raise ValueError(f"{prefix}weight is on the meta device: pass assign=True")
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Lets .to(), .half() and the like move the buffers, but convert only the bias."""
@@ -166,6 +231,7 @@ class PackedWeight(nn.Module):
         super()._apply(move, recurse)  # type: ignore[no-untyped-call]
         if self.weight.is_meta:
             self.hold(self.projection())
+        self._notice_device()
         return self
 
     def _save_to_state_dict(
@@ -186,92 +252,11 @@ class PackedWeight(nn.Module):
             missing_keys += to_modelopt(self.projection(), prefix)
             return
         try:
-            projection = self._parse(state_dict, prefix)
-        except ValueError as error:
-            errors.append(str(error))
-            return
-        if metadata.get("assign_to_params_buffers"):
-            self.hold(projection)
-        elif not self.weight.is_meta:
-            self._overwrite(projection)
-        elif not projection.codes.is_meta:
-            errors.append(f"{prefix}weight is on the meta device: pass assign=True")
-
-
-class PackedGroup(nn.Module):
-    """A gated layer. It loads all of its projections or none, under any of their names."""
-
-    PROJECTIONS: tuple[str, ...]  # The names of its PackedWeights.
-
-    def __init__(self, activation: str, limit: float | None) -> None:
-        super().__init__()
-        try:
-            rules.require_gate(activation, limit)
-        except RuntimeError as error:
-            raise ValueError(str(error)) from None
-        self.activation = activation
-        self.limit = None if limit is None or limit == math.inf else float(limit)
-
-    def describe_gate(self) -> str:
-        activation = f", activation={self.activation}" * (self.activation != "silu")
-        return activation + f", limit={self.limit}" * (self.limit is not None)
-
-    def stems(self, prefix: str) -> tuple[str, ...]:
-        """What this layer's keys can start with."""
-        raise NotImplementedError
-
-    def parse(self, tensors: Mapping[str, Tensor], prefix: str) -> list[Projection]:
-        raise NotImplementedError
-
-    def packed(self) -> list[PackedWeight]:
-        return [getattr(self, name) for name in self.PROJECTIONS]
-
-    def hold(self, projections: Sequence[Projection]) -> Self:
-        for weight, projection in zip(self.packed(), projections, strict=True):
-            weight.hold(projection)
-        return self
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        """Rewrites this layer's keys to those of its children, which torch loads next."""
-        super()._load_from_state_dict(state_dict, prefix, *others)
-        *_, unexpected_keys, errors = others
-        stems = self.stems(prefix)
-        unexpected_keys[:] = [key for key in unexpected_keys if not key.startswith(stems)]
-        tensors = {key: state_dict.pop(key) for key in list(state_dict) if key.startswith(stems)}
-        if not tensors:
-            return
-        try:
-            renamed: dict[str, Tensor] = {}
-            projections = self.parse(tensors, prefix)
-            for name, projection in zip(self.PROJECTIONS, projections, strict=True):
-                getattr(self, name).require_fit(projection, prefix)
-                renamed |= to_modelopt(projection, f"{prefix}{name}.")
-            state_dict.update(renamed)
+            self._load(state_dict, prefix, bool(metadata.get("assign_to_params_buffers")))
         except ValueError as error:
             errors.append(str(error))
 
-
-def token_rows(x: Tensor, weight: Tensor) -> Tensor:
-    """A layer's input (..., K) as a matrix, or a refusal. Under autocast, fp32 becomes 16-bit."""
-    rules.require_dense("x", x)
-    k = 2 * weight.shape[-1]
-    if x.dim() == 0 or x.shape[-1] != k:
-        rules.refuse(f"x must have shape (..., {k}), but has {tuple(x.shape)}")
-    if x.device != weight.device:
-        rules.refuse(f"x must be on the module's device, {weight.device}, but is on {x.device}")
-    if x.dtype not in rules.HALF_DTYPES:
-        if x.dtype == torch.float32 and not x.is_meta and torch.is_autocast_enabled(x.device.type):
-            x = x.to(torch.get_autocast_dtype(x.device.type))
-        rules.require_dtype("x", x, *rules.HALF_DTYPES)
-    return x if x.dim() == 2 else x.reshape(-1, k)
-
-
-def first_operand(
-    rows: Tensor, quantize: bool, fixed1: Tensor | None, fixed2: Tensor | None = None
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """The a, sfa and row_factors of a layer's product."""
-    return registry.quantize_tokens(rows, fixed1, fixed2) if quantize else (rows, None, None)
-
-
-def describe_input(weight: PackedWeight, quantize: bool) -> str:
-    return f"{('static' if weight.has_input_scale else 'dynamic') if quantize else '16-bit'} input"
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        migration.upgrade_weight(self)
+        self._notice_device()  # torch.load may have moved the tensors.

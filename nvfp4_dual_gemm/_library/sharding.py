@@ -30,7 +30,8 @@ def share(mesh: DeviceMesh, axis: str, size: int, multiple: int, unit: str) -> s
 
 def some_outputs(p: Projection, part: slice) -> Projection:
     bias = None if p.bias is None else p.bias[part]
-    return replace(p, codes=p.codes[part], scales=p.scales[part], bias=bias)
+    factor = p.factor[part] if p.factor.dim() else p.factor
+    return replace(p, codes=p.codes[part], scales=p.scales[part], factor=factor, bias=bias)
 
 
 def some_inputs(p: Projection, part: slice) -> Projection:
@@ -44,12 +45,12 @@ def some_inputs(p: Projection, part: slice) -> Projection:
 
 
 def some_experts(p: Projection, part: slice) -> Projection:
-    return Projection(p.codes[part], p.scales[part], p.factor[part])
+    input_factor = None if p.input_factor is None else p.input_factor[part]
+    return Projection(p.codes[part], p.scales[part], p.factor[part], input_factor)
 
 
-def summed(y: Tensor, mesh: DeviceMesh | None) -> Tensor:
-    if mesh is not None:
-        dist.all_reduce(y, group=mesh.get_group())
+def summed(y: Tensor, mesh: DeviceMesh) -> Tensor:
+    dist.all_reduce(y, group=mesh.get_group())
     return y
 
 

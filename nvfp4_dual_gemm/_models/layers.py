@@ -8,75 +8,23 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from .._library import rules
 from .._library.checkpoint.tensors import Projection
 from .._library.experts import NVFP4Experts
 from .._library.layout import GROUP
 from .._library.linear import NVFP4Linear
-from .._library.module import NVFP4SwiGLU
-from .._library.packed import PackedWeight
+from .._library.swiglu import NVFP4SwiGLU
 from .forms import Gate, MLPForm, mlp_form
 
 
-def multiplies_in_fp4(device: torch.device) -> bool:
-    """B200 and B300. Elsewhere, a 16-bit input is both faster and closer."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 10
-
-
-class _ChoosesInput(nn.Module):
-    """Unless told otherwise, quantises its input where the checkpoint does and the GPU gains."""
-
-    def choose_input(self, requested: bool | None) -> None:
-        self.requested_input = requested
-        if requested is None:
-            first = next(m for m in self.modules() if isinstance(m, PackedWeight))
-            requested = first.has_input_scale and multiplies_in_fp4(first.weight.device)
-        self.quantize_input = requested
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        super()._apply(fn, recurse)
-        self.choose_input(self.requested_input)
-        return self
-
-
-class PackedLinear(_ChoosesInput, NVFP4Linear):
-    """An NVFP4Linear of any `shape`, (N, K). Zeros pad it to sizes that the kernels take."""
-
+class PackedLinear(NVFP4Linear):
     def __init__(self, projection: Projection, quantize_input: bool | None) -> None:
-        n, k = len(projection.codes), 2 * projection.codes.shape[1]
-        padded = n + -n % rules.N_MULTIPLE, k + -k % rules.K_MULTIPLE
-        super().__init__(padded[1], padded[0], device="meta")
-        self.shape, self.is_padded = (n, k), padded != (n, k)
-        self.hold(_resized(projection, *padded) if self.is_padded else projection)
-        self.choose_input(quantize_input)
-
-    def unpadded(self) -> Projection:
-        return _resized(self.projection(), *self.shape) if self.is_padded else self.projection()
-
-    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        if not self.is_padded:
-            return super().forward(x)
-        n, k = self.shape
-        return super().forward(functional.pad(x, (0, self.in_features - k)))[..., :n].contiguous()
+        n, half_k = projection.codes.shape
+        super().__init__(2 * half_k, n, quantize_input=quantize_input, device="meta")
+        self.hold(projection)
 
 
-def _resized(projection: Projection, n: int, k: int) -> Projection:
-    def resize(t: Tensor, columns: int) -> Tensor:
-        padding = 0, columns - t.shape[1], 0, n - len(t)
-        return functional.pad(t.view(torch.uint8), padding).view(t.dtype)
-
-    bias = projection.bias
-    return replace(
-        projection,
-        codes=resize(projection.codes, k // 2),
-        scales=resize(projection.scales, k // GROUP),
-        bias=None if bias is None else functional.pad(bias, (0, n - len(bias))),
-    )
-
-
-class FusedMLP(_ChoosesInput, NVFP4SwiGLU):
+class FusedMLP(NVFP4SwiGLU):
     """A whole MLP: gate and up in one kernel, then `down_proj`, which may be any linear layer."""
 
     def __init__(self, form: MLPForm, inputs: Sequence[PackedLinear], down: nn.Module) -> None:
@@ -87,10 +35,9 @@ class FusedMLP(_ChoosesInput, NVFP4SwiGLU):
             projections = [replace(both, codes=codes, scales=scales) for codes, scales in halves]
         k, n = inputs[0].in_features, len(projections[0].codes)
         super().__init__(k, n, **form.gate._asdict(), device="meta")
-        for weight, projection in zip(self.packed(), projections, strict=True):
-            weight.hold(projection, copy_codes=False)
+        self.hold(projections, copy_codes=False)
         self.form, self.down_proj = form, down
-        self.choose_input(inputs[0].requested_input)
+        self.quantize_input = inputs[0].requested_input
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
         (x,) = (*args, *kwargs.values())  # Each model has its own name for it.
@@ -107,9 +54,11 @@ class FusedExperts(NVFP4Experts):
 
     @staticmethod
     def takes(down_proj: Tensor) -> bool:
-        return not any(size % rules.K_MULTIPLE for size in down_proj.shape[1:])
+        return not any(size % GROUP for size in down_proj.shape[1:])
 
-    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+    def forward(  # type: ignore[override]
+        self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
+    ) -> Tensor:
         return super().forward(hidden_states, top_k_index, top_k_weights)
 
 
@@ -158,8 +107,7 @@ def _can_fuse(inputs: Sequence[Any]) -> bool:
     return all(
         isinstance(linear, PackedLinear)
         and linear.bias is None
-        and not linear.is_padded
-        and linear.out_features * len(inputs) % (2 * rules.N_MULTIPLE) == 0
+        and linear.out_features * len(inputs) % 2 == 0
         and linear.has_input_scale == inputs[0].has_input_scale
         for linear in inputs
     )

@@ -94,7 +94,7 @@ def _expert_names(model: Any) -> tuple[str, ...]:
 
 def _projections(layer: _Layer, expert_names: tuple[str, ...]) -> Iterator[tuple[str, Projection]]:
     if isinstance(layer, PackedLinear):
-        yield "", layer.unpadded()
+        yield "", layer.projection()
     elif isinstance(layer, FusedExperts):
         for name, weight in zip(expert_names, layer.packed(), strict=True):
             stack = weight.projection()

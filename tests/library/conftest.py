@@ -13,9 +13,17 @@ def device(request):
 
 
 @pytest.fixture
+def as_on_a_b200(monkeypatch):
+    """Layers with an input factor then round their input by default, on any device."""
+    monkeypatch.setattr("nvfp4_dual_gemm._library.inputs.multiplies_in_fp4", lambda device: True)
+
+
+@pytest.fixture
 def load(tmp_path_factory):
     def load(tensors, **options):
         folder = library_data.save(tmp_path_factory.mktemp("checkpoint"), tensors)
+        rounds = any("input" in key for key in tensors)  # As on a B200.
+        options = {"activation": "silu", "quantize_input": rounds} | options
         return NVFP4SwiGLU.from_checkpoint(folder, library_data.PREFIX, **options)
 
     return load

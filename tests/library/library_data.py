@@ -48,6 +48,8 @@ def unblock(blocked, rows, groups):
 
 def swiglu(a, b1, b2, activation="silu", limit=None):
     gate, up = a @ b1.T, a @ b2.T
+    if activation == "relu2":  # There is no gate.
+        return up.relu() ** 2
     if limit:
         gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
     if activation == "silu":
@@ -170,8 +172,11 @@ class Experts:
     def module(self, device="cpu", **gate):
         _, n, half_k = self.state["gate_proj.weight"].shape
         module = NVFP4Experts(self.count, 2 * half_k, n, device=device, **gate)
-        module.load_state_dict(self.state)
+        module.load_state_dict(self.ungated() if module.gate_proj is None else self.state)
         return module
+
+    def ungated(self):
+        return {key: t for key, t in self.state.items() if "gate" not in key}
 
     def apart(self, prefix):
         return {f"{prefix}.{e}.{k}": t[e] for k, t in self.state.items() for e in range(self.count)}

@@ -10,6 +10,8 @@ from safetensors.torch import save_file
 
 from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU
 
+pytestmark = pytest.mark.usefixtures("as_on_a_b200")
+
 GATE, UP = f"{PREFIX}.gate_proj.", f"{PREFIX}.up_proj."
 
 

@@ -7,10 +7,11 @@ from library_data import PREFIX, Experts, randn, same_bits, save, swiglu
 from nvfp4_dual_gemm import NVFP4Experts
 
 EXPERTS = Experts()
+RELU2 = {"activation": "relu2"}
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("gate", [{}, {"activation": "gelu_tanh"}, {"limit": 0.5}], ids=str)
+@pytest.mark.parametrize("gate", [{}, {"activation": "gelu_tanh"}, {"limit": 0.5}, RELU2], ids=str)
 @pytest.mark.parametrize(("tokens", "top"), [(0, 2), (3, 0), (1, 1), (9, 3), (300, 4)])
 def test_result(tokens, top, gate, dtype, device):
     inputs = EXPERTS.inputs(tokens, top, device, dtype)
@@ -75,6 +76,42 @@ def test_unfit_weights_are_refused(tmp_path):
         NVFP4Experts(2, 64, 72)
     with pytest.raises(ValueError, match="quantize_input must be None or False"):
         NVFP4Experts.from_checkpoint(tmp_path, PREFIX, quantize_input=True)
+
+
+def test_experts_without_a_gate(device, tmp_path):
+    up, down = randn(3, 48, 80) / 9, randn(3, 80, 48, seed=2)
+    x, ids, ones = randn(30, 80, seed=3), torch.arange(30)[:, None] % 3, torch.ones(30, 1)
+    module = NVFP4Experts.from_weights(None, up, down, **RELU2)
+    save(tmp_path, module.state_dict())
+    for layer in (module, NVFP4Experts.from_checkpoint(tmp_path, "")):
+        output = layer.to(device)(*(t.to(device) for t in (x, ids, ones))).cpu()
+        for e in range(3):
+            exact = (x[e::3].float() @ up[e].float().T).relu() ** 2 @ down[e].float().T
+            assert (output[e::3] - exact).norm() < 0.2 * exact.norm()
+
+
+def test_a_gate_is_never_dropped_or_made_up():
+    with pytest.raises(ValueError, match="gate must be None with activation relu2, and only then"):
+        NVFP4Experts.from_weights(*[randn(2, 64, 64)] * 3, **RELU2)
+    with pytest.raises(ValueError, match="limit must be None with no gate"):
+        NVFP4Experts(2, 64, 64, limit=7, **RELU2)
+    with pytest.raises(ValueError, match="gate_proj"):
+        NVFP4Experts.from_tensors(EXPERTS.state, **RELU2)
+    with pytest.raises(ValueError, match="gate_proj"):
+        NVFP4Experts.from_tensors(EXPERTS.ungated(), activation="silu")
+
+
+def test_input_factors_are_kept_and_not_used(device):
+    factors = {f"{name}.input_scale": torch.rand(5) for name in EXPERTS.NAMES}
+    factors["up_proj.input_scale"][2] = 0  # Calibration never reached that expert.
+    module, inputs = EXPERTS.module(device), EXPERTS.inputs(9, 2, device)
+    expected = module(*inputs)
+    module.load_state_dict(EXPERTS.state | factors)
+    for layer in (module, NVFP4Experts.from_tensors(module.state_dict()).half()):
+        assert all(same_bits(layer.state_dict()[key], t) for key, t in factors.items())
+        assert same_bits(layer(*inputs), expected)
+    module.load_state_dict(EXPERTS.state)
+    assert not module.state_dict().keys() & factors.keys()
 
 
 def renamed(tensors, *pairs):

@@ -3,10 +3,18 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from library_data import linears, randn
 
-from nvfp4_dual_gemm import NVFP4SwiGLU
+from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(("n", "k"), [(40, 128), (13, 80)])
+def test_a_linear_layer_exports(n, k, strict):
+    layer, x = NVFP4Linear.from_linear(linears(n, k, bias=True)[0]), randn(5, k)
+    assert torch.equal(torch.export.export(layer, (x,), strict=strict).module()(x), layer(x))
 
 
 def test_an_exported_program_loads_once_the_package_is_imported(tmp_path, pytestconfig):

@@ -22,6 +22,7 @@ BIAS = randn(136, seed=1)
 
 @pytest.mark.parametrize("quantize_input", [None, False, True])
 @pytest.mark.parametrize("layout", ["modelopt", "compressed-tensors"])
+@pytest.mark.usefixtures("as_on_a_b200")
 def test_from_checkpoint(layout, quantize_input, checkpoint, device, tmp_path):
     extras = {f"{UP}.bias": BIAS, f"{UP}.k_scale": torch.ones(())}
     save(tmp_path, checkpoint.tensors(layout) | extras)
@@ -32,7 +33,7 @@ def test_from_checkpoint(layout, quantize_input, checkpoint, device, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize(("quantize_input", "error"), [(None, 0.14), (False, 0.1)])
+@pytest.mark.parametrize(("quantize_input", "error"), [(True, 0.14), (None, 0.1)])
 def test_from_linear_approximates_it(quantize_input, error, dtype, device):
     linear, x = linears(bias=True)[0].to(device), X.to(device, dtype)
     output = NVFP4Linear.from_linear(linear, quantize_input=quantize_input)(x)

@@ -271,7 +271,7 @@ def test_works_on_a_cpu_with_no_build_and_no_extra(tmp_path, monkeypatch, pytest
     script = """
 import sys
 import nvfp4_dual_gemm as library
-assert "torch" not in sys.modules
+assert not {"safetensors", "transformers"} & sys.modules.keys()
 sys.modules.update(safetensors=None, transformers=None, torchao=None)
 import torch
 linear = torch.nn.Linear(64, 8, bias=False)

@@ -107,7 +107,9 @@ def assert_matches(module, x, theirs, device):
 
 def test_a_layer_saved_by_compressed_tensors_matches_its_arithmetic(saved, device):
     folder, x, theirs = saved
-    assert_matches(NVFP4SwiGLU.from_checkpoint(folder, PREFIX), x, theirs, device)
+    assert_matches(
+        NVFP4SwiGLU.from_checkpoint(folder, PREFIX, quantize_input=True), x, theirs, device
+    )
 
 
 def test_an_unquantised_layer_of_that_checkpoint_is_refused(saved):

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from library_data import Experts, randn
+from library_data import Experts, randn, random_matrix
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
 
@@ -25,10 +25,19 @@ def check_linear(mesh, rank):
         torch.testing.assert_close(columns(x), whole(x).chunk(2, -1)[rank])
         for layer in (rows, compiled):
             torch.testing.assert_close(layer(x.chunk(2, -1)[rank]), whole(x), rtol=0, atol=3e-3)
-    with pytest.raises(ValueError, match="must get a multiple of 64 rows, but K = 192"):
-        NVFP4Linear(192, 8).shard(mesh, "rows")
+    with pytest.raises(ValueError, match="must get a multiple of 16 rows, but K = 48"):
+        NVFP4Linear(48, 8).shard(mesh, "rows")
     with pytest.raises(ValueError, match="the module must be whole"):
         rows.shard(mesh)
+
+
+def check_padded_merged_linear(mesh, rank):
+    (codes, scales), x, bias = random_matrix(26, 96, 0), randn(7, 96).half(), randn(26).half()
+    tensors = {"weight": codes, "weight_scale": scales, "weight_scale_2": torch.tensor([0.1, 0.3])}
+    whole = NVFP4Linear.from_tensors(tensors, parts=(7, 19))
+    torch.testing.assert_close(whole.shard(mesh)(x), whole(x).chunk(2, -1)[rank])
+    total = whole.shard(mesh, "rows")(x.chunk(2, -1)[rank], bias)
+    torch.testing.assert_close(total, whole(x, bias), rtol=0, atol=8e-3)
 
 
 def check_experts(mesh):
@@ -62,12 +71,13 @@ def run_rank(rank, store):
     summed = down(torch.cat(parts, -1))
     torch.testing.assert_close(parallelize_module(down, mesh, RowwiseParallel())(part), summed)
 
-    narrow = torch.nn.Linear(192, 24, bias=False)
-    with pytest.raises(ValueError, match="2 ranks must get a multiple of 8 columns, but N = 24"):
+    narrow = torch.nn.Linear(192, 25, bias=False)
+    with pytest.raises(ValueError, match="2 ranks must get the same number of columns, but N = 25"):
         NVFP4SwiGLU.from_linears(narrow, narrow).shard(mesh)
     with pytest.raises(ValueError, match="mesh must be 1-D"):
         whole.shard(init_device_mesh("cpu", (1, 2)))
     check_linear(mesh, rank)
+    check_padded_merged_linear(mesh, rank)
     check_experts(mesh)
     dist.destroy_process_group()
 

@@ -10,6 +10,8 @@ from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_mo
 
 from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU
 
+ROUNDS = {"quantize_input": True}
+
 
 def test_conversions_and_copies_lose_nothing(module, device):
     state, output = module.state_dict(), module(X)
@@ -23,7 +25,7 @@ def test_state_dict_is_a_modelopt_checkpoint(load):
     checkpoint = Checkpoint(factors=(0.7, 1.3))
     tensors = checkpoint.tensors()
     state = load(tensors).state_dict(prefix=PREFIX + ".")
-    assert state.keys() == tensors.keys()
+    assert state.keys() == {*tensors, f"{PREFIX}.nvfp4_options"}
     assert all(same_bits(state[key].squeeze(), t.squeeze()) for key, t in tensors.items())
     assert same_bits(load(state)(X), load(tensors)(X))
     assert_close(load(state)(X), checkpoint.expected(X))
@@ -42,7 +44,7 @@ def test_load_state_dict(input_scale, assign, module, checkpoint, device):
 
 def test_load_state_dict_reports_what_does_not_fit(module):
     state, output = module.state_dict(), module(X)
-    assert module.load_state_dict({}, strict=False).missing_keys == list(state)
+    assert module.load_state_dict({}, strict=False).missing_keys == list(state)[1:]
     assert module.load_state_dict(state | {"x": X}, strict=False).unexpected_keys == ["x"]
     with pytest.raises(RuntimeError, match=r"must be \(136, 96\) for each .* are \(8, 96\)"):
         module.load_state_dict(NVFP4SwiGLU.from_linears(*linears(n=8)).state_dict())
@@ -53,18 +55,30 @@ def test_load_state_dict_reports_what_does_not_fit(module):
 
 
 def swiglu(seed, input_scale=0.003):
-    return NVFP4SwiGLU.from_linears(*linears(seed=seed), input_scale=input_scale)
+    return NVFP4SwiGLU.from_linears(*linears(seed=seed), input_scale=input_scale, **ROUNDS)
 
 
 def linear(seed, input_scale=0.003):
-    return NVFP4Linear.from_linear(linears(bias=True, seed=seed)[0], input_scale=input_scale)
+    return NVFP4Linear.from_linear(
+        linears(bias=True, seed=seed)[0], input_scale=input_scale, **ROUNDS
+    )
 
 
 def experts(seed):
     return Experts(seed=seed).module()
 
 
+def padded(seed):
+    return NVFP4SwiGLU.from_linears(*linears(13, 80, seed=seed))
+
+
+def padded_experts(seed):
+    return Experts(k=80, n=48, seed=seed).module()
+
+
 EMPTY = {
+    padded: lambda: NVFP4SwiGLU(80, 13),
+    padded_experts: lambda: NVFP4Experts(5, 80, 48),
     swiglu: lambda: NVFP4SwiGLU(192, 136, quantize_input=True, input_scale=True),
     linear: lambda: NVFP4Linear(192, 136, True, quantize_input=True, input_scale=True),
     experts: lambda: NVFP4Experts(5, 192, 64),
@@ -76,7 +90,10 @@ class Pair:
 
     def __init__(self, make, device):
         self.old, self.new, self.empty = make(0).to(device), make(10).to(device), EMPTY[make]
-        self.inputs = tuple(Experts().inputs(9, 2, device)) if make is experts else (X.to(device),)
+        if isinstance(self.old, NVFP4Experts):
+            self.inputs = tuple(Experts(k=self.old.hidden_size).inputs(9, 2, device))
+        else:
+            self.inputs = (X[..., : self.old.in_features].to(device),)
         self.old_output, self.new_output = self.old(*self.inputs), self.new(*self.inputs)
         assert not same_bits(self.old_output, self.new_output)
 
@@ -154,11 +171,12 @@ def test_built_on_the_meta_device(pair, device):
         setattr(by_key.get_submodule(owner), name, tensor)
     assert pair.is_new(assigned) and pair.is_new(filled) and pair.is_new(by_key)
 
-    for weight in by_key.modules():
-        if hasattr(weight, "finish_loading"):
-            weight.finish_loading()
-            assert weight.weight_scale is None
-    assert pair.is_new(by_key)
+    by_projection = copy.deepcopy(by_key)
+    by_key.finish_loading()
+    for weight in by_projection.packed():
+        weight.finish_loading()
+    for layer in (by_key, by_projection):
+        assert all(weight.weight_scale is None for weight in layer.packed()) and pair.is_new(layer)
 
 
 def test_from_linears_on_the_meta_device():

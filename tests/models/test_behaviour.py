@@ -25,7 +25,7 @@ from small_models import (
 from torch import nn
 
 from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, load_model, quantize_model
-from nvfp4_dual_gemm._models import layers
+from nvfp4_dual_gemm._library import inputs
 
 
 def inputs_quantised(model):
@@ -210,7 +210,7 @@ def test_inputs_follow_the_checkpoint_only_on_a_b200(has_factors, folder, monkey
     assert [inputs_quantised(m) for m in (free, always, never)] == [{False}, {True}, {False}]
     assert torch.equal(logits(free), logits(never))
 
-    monkeypatch.setattr(layers, "multiplies_in_fp4", lambda device: True)
+    monkeypatch.setattr(inputs, "multiplies_in_fp4", lambda device: True)
     assert inputs_quantised(load_model(folder)) == {has_factors}
     moved = [inputs_quantised(m.to("cpu")) for m in (free, always, never)]
     assert moved == [{has_factors}, {True}, {False}]
@@ -220,7 +220,7 @@ def test_inputs_follow_the_checkpoint_only_on_a_b200(has_factors, folder, monkey
 @pytest.mark.parametrize(("major", "minor"), [(8, 0), (8, 9), (9, 0), (10, 0), (10, 3), (12, 0)])
 def test_which_gpus_are_b200s(major, minor, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (major, minor))
-    assert layers.multiplies_in_fp4(torch.device("cuda")) == (major == 10)
+    assert inputs.multiplies_in_fp4(torch.device("cuda")) == (major == 10)
 
 
 def test_converting_leaves_routers_odd_sizes_and_what_is_excluded():

@@ -26,7 +26,7 @@ class Projection:
     codes: Tensor  # (N, K/2) uint8
     scales: Tensor  # (N, K/16) float8_e4m3fn
     factor: Tensor  # () fp32
-    input_factor: Tensor | None = None  # () fp32, a multiplier.
+    input_factor: Tensor | None = None  # () fp32, a multiplier. An uncalibrated expert's is 0.
     bias: Tensor | None = None  # (N,)
 
 
@@ -44,10 +44,20 @@ _COMPRESSED = _Layout("weight_packed", "weight_global_scale", "input_global_scal
 
 # Where there is one name for gate and up, they are fused, with the gate's rows first.
 _GATE_UP_NAMES = (("gate_proj", "up_proj"), ("gate_up_proj",), ("w1", "w3"))
+_UP_NAMES = (("up_proj",),)
 _DOWN_NAMES = (("down_proj",), ("w2",))
 
-# ModelOpt stores these under k_proj and v_proj, but they belong to a quantised attention cache.
-_CACHE_FACTORS = ("k_scale", "v_scale")
+# What no layer's result depends on: the factors of a quantised attention cache, the ranges that
+# calibration saw, and the router's bias, which some models store among the experts.
+_UNUSED = re.compile(
+    r"(^|\.)([qkv]_(scale|bias|zero_point)|prob_scale|\w+_quantizer\._amax"
+    r"|e_score_correction_bias|expert_bias)$"
+)
+
+
+def is_unused(key: str) -> bool:
+    """Whether the tensor may stand beside a layer's own without changing what it computes."""
+    return _UNUSED.search(key) is not None
 
 
 def _stems(prefix: str, namings: Sequence[Sequence[str]]) -> tuple[str, ...]:
@@ -59,57 +69,70 @@ def gate_up_stems(prefix: str) -> tuple[str, ...]:
     return _stems(prefix, _GATE_UP_NAMES)
 
 
-def parse_linear(tensors: Tensors, prefix: str, *, stacked: bool = False) -> Projection:
-    return _projections(tensors, prefix, _layout(tensors, [prefix]), 1, stacked)[0]
+def down_stems(prefix: str) -> tuple[str, ...]:
+    return _stems(prefix, _DOWN_NAMES)
 
 
-def parse_gate_up(tensors: Tensors, prefix: str, *, stacked: bool = False) -> list[Projection]:
+def parse_linear(
+    tensors: Tensors, prefix: str, *, stacked: bool = False, expert: bool = False
+) -> Projection:
+    layout = _layout(tensors, [prefix])
+    return _projections(tensors, prefix, layout, 1, stacked, expert or stacked)[0]
+
+
+def parse_gate_up(tensors: Tensors, prefix: str) -> list[Projection]:
     stems = _stems_present(tensors, prefix, _GATE_UP_NAMES)
-    layout = _layout(tensors, stems)
-    for stem in stems:
-        _refuse_bias(tensors, stem)
-    parts = 2 // len(stems)
-    gate, up = (p for stem in stems for p in _projections(tensors, stem, layout, parts, stacked))
-    _require_shape(stems[-1] + layout.codes, up.codes, gate.codes.shape, "the gate's shape")
+    gate, up = _parse_parts(tensors, stems, 2, False, expert=False)
     if (gate.input_factor is None) != (up.input_factor is None):
         stem = stems[0 if gate.input_factor is None else 1]
-        raise ValueError(f"the checkpoint lacks {stem}{layout.input_factor}")
+        raise ValueError(f"the checkpoint lacks {stem}{_layout(tensors, stems).input_factor}")
     return [gate, up]
 
 
-def parse_experts(tensors: Tensors, prefix: str) -> list[Projection]:
-    """Gate, up and down, from experts that are stored apart or stacked."""
+def parse_experts(tensors: Tensors, prefix: str, *, gated: bool = True) -> list[Projection]:
+    """Gate, up and down, or with no gate the last two, from experts stored apart or stacked."""
     apart: dict[int, dict[str, Tensor]] = defaultdict(dict)
     stacked = {}
     for key, tensor in tensors.items():
-        if not key.startswith(prefix):
+        if not key.startswith(prefix) or is_unused(key):
             continue
-        name = key.removeprefix(prefix)
+        name = expert_first(key.removeprefix(prefix))
         if number := re.match(r"(\d+)\.", name):
-            apart[int(number[1])][key] = tensor
+            if prefix + name in apart[int(number[1])]:
+                raise ValueError(f"{key} is stored a second time, with the other order of names")
+            apart[int(number[1])][prefix + name] = tensor
         else:  # ModelOpt names a stack as the parameter was: down_proj, down_proj_weight_scale.
             name = re.sub(r"^(\w+_proj)_(?=\w)", r"\1.", re.sub(r"_proj$", "_proj.weight", name))
             stacked[prefix + name] = tensor
     if not apart:
-        return _parse_mlp(stacked, prefix, stacked=True)
+        return _parse_expert(stacked, prefix, gated, stacked=True)
     if stacked:
         raise ValueError(f"{min(stacked)} stands beside experts that are stored apart")
     if absent := set(range(len(apart))) - apart.keys():
         raise ValueError(f"the checkpoint lacks the expert {prefix}{min(absent)}")
 
-    mlps = [_parse_mlp(apart[e], f"{prefix}{e}.", stacked=False) for e in range(len(apart))]
-    for e, (gate, _, _) in enumerate(mlps):
-        _require_shape(
-            f"{prefix}{e}'s gate", gate.codes, mlps[0][0].codes.shape, "the first's shape"
-        )
-    return [
-        Projection(
-            torch.stack([p.codes for p in each]),
-            torch.stack([p.scales for p in each]),
-            torch.stack([p.factor for p in each]),
-        )
-        for each in zip(*mlps, strict=True)
+    mlps = [_parse_expert(apart[e], f"{prefix}{e}.", gated, False) for e in range(len(apart))]
+    for e, (first, *_) in enumerate(mlps):
+        name = f"{prefix}{e}'s {'gate' if gated else 'up'}"
+        _require_shape(name, first.codes, mlps[0][0].codes.shape, "the first's shape")
+    return [_stack(each) for each in zip(*mlps, strict=True)]
+
+
+def expert_first(name: str) -> str:
+    """Turns gate_proj.7.weight, as ModelOpt stores some experts, into 7.gate_proj.weight."""
+    return re.sub(r"^([a-z]\w*)\.(\d+)\.", r"\2.\1.", name)
+
+
+def _stack(experts: Sequence[Projection]) -> Projection:
+    inputs = [
+        torch.zeros_like(p.factor) if p.input_factor is None else p.input_factor for p in experts
     ]
+    return Projection(
+        torch.stack([p.codes for p in experts]),
+        torch.stack([p.scales for p in experts]),
+        torch.stack([p.factor for p in experts]),
+        torch.stack(inputs) if any(p.input_factor is not None for p in experts) else None,
+    )
 
 
 def to_modelopt(projection: Projection, prefix: str) -> dict[str, Tensor]:
@@ -124,21 +147,32 @@ def to_modelopt(projection: Projection, prefix: str) -> dict[str, Tensor]:
     return {prefix + name: tensor for name, tensor in tensors.items() if tensor is not None}
 
 
-def _parse_mlp(tensors: Tensors, prefix: str, *, stacked: bool) -> list[Projection]:
+def _parse_expert(tensors: Tensors, prefix: str, gated: bool, stacked: bool) -> list[Projection]:
     """Takes tensors that all lie under `prefix`."""
-    # Experts have no use for input factors, and one that calibration never reached has a zero.
-    unused = f".{_MODELOPT.input_factor}", f".{_COMPRESSED.input_factor}"
-    tensors = {key: tensor for key, tensor in tensors.items() if not key.endswith(unused)}
-    gate, up = parse_gate_up(tensors, prefix, stacked=stacked)
-    (stem,) = _stems_present(tensors, prefix, _DOWN_NAMES)
-    _refuse_bias(tensors, stem)
-    down = parse_linear(tensors, stem, stacked=stacked)
-    *stack, n, half_k = gate.codes.shape
-    _require_shape(stem[:-1], down.codes, (*stack, 2 * half_k, n // 2), "codes that fit the gate")
+    firsts = _stems_present(tensors, prefix, _GATE_UP_NAMES if gated else _UP_NAMES)
+    (last,) = _stems_present(tensors, prefix, _DOWN_NAMES)
     for key in tensors:
-        if not key.startswith((*gate_up_stems(prefix), stem)):
+        if not key.startswith((*firsts, last)):
             raise ValueError(f"{key} is no part of an expert, and cannot be ignored")
-    return [gate, up, down]
+    inputs = _parse_parts(tensors, firsts, 1 + gated, stacked, expert=True)
+    (down,) = _parse_parts(tensors, [last], 1, stacked, expert=True)
+    *stack, n, half_k = inputs[0].codes.shape
+    _require_shape(last[:-1], down.codes, (*stack, 2 * half_k, n // 2), "codes that fit the gate")
+    return [*inputs, down]
+
+
+def _parse_parts(
+    tensors: Tensors, stems: Sequence[str], count: int, stacked: bool, *, expert: bool
+) -> list[Projection]:
+    """`count` projections of one shape and with no bias, stored apart or under one stem."""
+    layout, parts = _layout(tensors, stems), count // len(stems)
+    for stem in stems:
+        if stem + "bias" in tensors:
+            raise ValueError(f"{stem}bias is a bias, which only NVFP4Linear supports")
+    found = [p for s in stems for p in _projections(tensors, s, layout, parts, stacked, expert)]
+    shape = found[0].codes.shape
+    _require_shape(stems[-1] + layout.codes, found[-1].codes, shape, "the gate's shape")
+    return found
 
 
 def _stems_present(
@@ -157,18 +191,13 @@ def _layout(tensors: Tensors, stems: Sequence[str]) -> _Layout:
     return _COMPRESSED if any(s + mark in tensors for s in stems for mark in marks) else _MODELOPT
 
 
-def _refuse_bias(tensors: Tensors, stem: str) -> None:
-    if stem + "bias" in tensors:
-        raise ValueError(f"{stem}bias is a bias, which only NVFP4Linear supports")
-
-
 def _require_shape(name: str, t: Tensor, shape: Sequence[int], what: str) -> None:
     if t.shape != tuple(shape):
         raise ValueError(f"{name} must have {what}, {tuple(shape)}, but has {tuple(t.shape)}")
 
 
 def _projections(
-    tensors: Tensors, stem: str, layout: _Layout, parts: int, stacked: bool
+    tensors: Tensors, stem: str, layout: _Layout, parts: int, stacked: bool, expert: bool
 ) -> list[Projection]:
     """The one projection under `stem`, or the two that are fused there."""
     codes = _get(tensors, stem, layout.codes, torch.uint8)
@@ -188,7 +217,7 @@ def _projections(
     factors = _factors(tensors, stem, layout.weight_factor, layout, stack, parts)
     input_factors: Sequence[Tensor | None] = [None] * parts
     if stem + layout.input_factor in tensors:
-        input_factors = _factors(tensors, stem, layout.input_factor, layout, stack, parts)
+        input_factors = _factors(tensors, stem, layout.input_factor, layout, stack, parts, expert)
     bias = tensors.get(stem + "bias")
     if bias is not None:
         _require_shape(stem + "bias", bias, codes.shape[:-1], "shape (N,)")
@@ -197,7 +226,7 @@ def _projections(
 
     known = (layout.codes, layout.scales, layout.weight_factor, layout.input_factor, "bias")
     for key in tensors:
-        if key.startswith(stem) and key.removeprefix(stem) not in (*known, *_CACHE_FACTORS):
+        if key.startswith(stem) and key.removeprefix(stem) not in known and not is_unused(key):
             raise ValueError(f"{key} is no part of plain NVFP4, and cannot be ignored")
     pieces = codes.tensor_split(parts, -2), scales.tensor_split(parts, -2), factors, input_factors
     return [Projection(*piece, bias) for piece in zip(*pieces, strict=True)]
@@ -230,9 +259,18 @@ def _require_usable_scales(key: str, scales: Tensor) -> None:
 
 
 def _factors(
-    tensors: Tensors, stem: str, name: str, layout: _Layout, stack: Sequence[int], parts: int
+    tensors: Tensors,
+    stem: str,
+    name: str,
+    layout: _Layout,
+    stack: Sequence[int],
+    parts: int,
+    optional: bool = False,
 ) -> Sequence[Tensor]:
-    """An fp32 multiplier of shape `stack` for each part. Parts, and experts, may share one."""
+    """An fp32 multiplier of shape `stack` for each part. Parts, and experts, may share one.
+
+    An `optional` one that is unusable becomes 0: calibration never reaches some experts.
+    """
     stored, count = _get(tensors, stem, name), stack[0] if stack else 1
     by_expert = not stack or stored.shape[:1] == (count,)
     if not stored.is_floating_point() or not (
@@ -244,7 +282,9 @@ def _factors(
         )
     factors = (stored.float().reciprocal() if layout.divides else stored.float()).flatten()
     usable = (factors > 0) & factors.isfinite()
-    if not stored.is_meta and not usable.all():
+    if optional:
+        factors = factors.where(usable, 0.0)
+    elif not stored.is_meta and not usable.all():
         value = stored.flatten()[~usable][0].item()
         raise ValueError(f"{stem}{name} must be positive and finite, but holds {value}")
     factors = factors if len(factors) == 1 else factors.view(*stack, -1)

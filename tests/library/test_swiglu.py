@@ -13,7 +13,7 @@ def test_from_linears_approximates_them(dtype, input_scale, device):
     gate, up = (linear.to(device, dtype) for linear in linears())
     up.weight.data *= 50  # The two weight factors must differ.
     x = X.to(device, dtype)
-    output = NVFP4SwiGLU.from_linears(gate, up, input_scale=input_scale)(x)
+    output = NVFP4SwiGLU.from_linears(gate, up, input_scale=input_scale, quantize_input=True)(x)
     exact = (torch.nn.functional.silu(gate(x)) * up(x)).float()
     assert output.dtype == dtype and output.shape == exact.shape
     # Four roundings to NVFP4, of about 10% each, add in quadrature.
@@ -31,8 +31,8 @@ def test_unfit_linears_and_inputs_are_refused():
         module(X.to("meta"))
     with pytest.raises(ValueError, match="gate has a bias"):
         NVFP4SwiGLU.from_linears(*linears(bias=True))
-    with pytest.raises(ValueError, match="have N = 136 and K = 80"):
-        NVFP4SwiGLU.from_linears(*linears(k=80))
+    with pytest.raises(ValueError, match="have N = 136 and K = 72"):
+        NVFP4SwiGLU.from_linears(*linears(k=72))
     with pytest.raises(ValueError, match="up must have gate's shape"):
         NVFP4SwiGLU.from_linears(gate, linears(n=8)[1])
     with pytest.raises(ValueError, match="input_scale must be positive and finite, but is 0"):
@@ -194,7 +194,7 @@ def test_a_captured_graph_follows_new_inputs(module, checkpoint):
 def test_overlapped_launches_wait_for_their_inputs(input_scale):
     """Each kernel reads what the one before wrote, and writes where an earlier one read."""
     gate, up = (linear.cuda() for linear in linears(2048, 2048))
-    module = NVFP4SwiGLU.from_linears(gate, up, input_scale=input_scale)
+    module = NVFP4SwiGLU.from_linears(gate, up, input_scale=input_scale, quantize_input=True)
     inputs = [randn(256, 2048, seed=seed).cuda() * 4 for seed in range(3)]
 
     def chain(x, between=lambda: None):

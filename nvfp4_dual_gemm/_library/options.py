@@ -1,0 +1,67 @@
+"""What a layer computes beside its weights, as the one tensor that a state_dict holds for it.
+
+It is a tensor because safetensors and torch.distributed.checkpoint keep nothing else. Every state
+has it, since the latter reads only the keys that the receiving layer has.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+KEY = "nvfp4_options"
+
+# Stored by their places, so both may only grow at the end.
+_ACTIVATIONS = (None, "silu", "gelu_tanh", "relu2")
+_INPUTS = (None, False, True)
+
+
+class Options(NamedTuple):
+    activation: str | None  # None for a linear layer.
+    limit: float | None
+    quantize_input: bool | None
+
+    def numbers(self) -> list[float]:
+        limit = math.inf if self.limit is None else self.limit
+        return [_ACTIVATIONS.index(self.activation), limit, _INPUTS.index(self.quantize_input)]
+
+    def tensor(self, device: torch.device) -> Tensor:
+        return torch.tensor(self.numbers(), dtype=torch.float64, device=device)
+
+
+def blank() -> Tensor:
+    """States nothing. It is not on the meta device, since a loader may leave it unassigned."""
+    return torch.full((3,), math.nan, dtype=torch.float64, device="cpu")
+
+
+def read(tensors: Mapping[str, Tensor], prefix: str) -> Options | None:
+    """The options under `prefix`. Checkpoints, and states from version 0.1, have none."""
+    stored = tensors.get(prefix + KEY)
+    if stored is None or stored.is_meta:
+        return None
+    if stored.shape != (3,) or stored.dtype != torch.float64:
+        raise ValueError(
+            f"{prefix}{KEY} must be (3,) of torch.float64, "
+            f"but is {tuple(stored.shape)} of {stored.dtype}"
+        )
+    activation, limit, rounds = numbers = stored.tolist()
+    if all(map(math.isnan, numbers)):
+        return None
+    if not (activation in range(len(_ACTIVATIONS)) and limit > 0 and rounds in range(len(_INPUTS))):
+        raise ValueError(f"{prefix}{KEY} is damaged or from a later version: it holds {numbers}")
+    return Options(
+        _ACTIVATIONS[int(activation)], None if limit == math.inf else limit, _INPUTS[int(rounds)]
+    )
+
+
+def dotted(prefix: str) -> str:
+    return prefix and prefix.removesuffix(".") + "."
+
+
+def without(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The other tensors under `prefix`, as checkpoint/ parses them."""
+    return {k: t for k, t in tensors.items() if k.startswith(prefix) and k != prefix + KEY}
