@@ -11,6 +11,8 @@ from nvfp4_dual_gemm import _paths
 Data = Sequence[Tensor]
 Kernel = Callable[[Data], Tensor]
 
+_RUNNER = Path(__file__).parents[1] / "emulator" / "submitted" / "runner"
+
 
 def load_kernel(file: Path | None) -> Kernel:
     """The custom_kernel of `file`, or ours, built beforehand."""
@@ -18,8 +20,8 @@ def load_kernel(file: Path | None) -> Kernel:
         print("loading submission.py; a first build takes under a minute", file=sys.stderr)
         _paths.submission().operators()
         return _paths.submission().custom_kernel
-    # As under the contest's runner, it may import task and reference: its own, or else ours.
-    sys.path[:0] = [str(file.parent), str(_paths.ROOT)]
+    # As under the contest's runner, it may import task, reference and utils: its own, or else ours.
+    sys.path[:0] = map(str, (file.parent, _paths.ROOT, _RUNNER))
     kernel = getattr(_paths.import_file(file, "submission"), "custom_kernel", None)
     if not callable(kernel):
         raise RuntimeError(f"{file} defines no function custom_kernel")

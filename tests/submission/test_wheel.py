@@ -28,6 +28,9 @@ def test_the_wheel_stands_alone(tmp_path):
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
     assert f"{site}/nvfp4_dual_gemm/_shipped/submission.py" in run_in(site, "bundle")
     assert "1 of 1 shapes pass" in run_in(site, "check", "--emulate", "--shape", "8x8x64")
+    entry = tmp_path / "entry.py"
+    entry.write_text("import utils\nfrom reference import ref_kernel as custom_kernel")
+    assert "1 of 1 shapes pass" in run_in(site, "check", "--shape", "8x8x64", entry)
 
 
 @pytest.mark.skipif(not (_paths.ROOT / ".git").exists(), reason="needs a git clone")
