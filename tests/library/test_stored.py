@@ -84,3 +84,15 @@ def test_a_saved_model(device):
         logits = model(stored["input_ids"].to(device)).logits.cpu()
     # Attention and norms are torch's, in bf16, and differ a little from one machine to the next.
     assert (logits - stored["model"]).float().norm() < 0.02 * stored["model"].float().norm()
+
+
+@pytest.mark.parametrize("name", ["linear", "padded", "mlp", "experts"])
+def test_the_layers_of_a_pickled_model(name, device):
+    """The rest of such a pickle is transformers', and does not outlast its versions."""
+    pytest.importorskip("transformers")
+    layers = torch.load(RELEASED / "292ec37" / "model_layers.pt", weights_only=False)
+    layer, inputs, stored = layers[name]
+    layer.to(device).load_state_dict(layer.state_dict())
+    assert_as_stored(layer(*(t.to(device) for t in inputs)), stored)
+    if name == "padded":
+        assert layer.state_dict()["weight"].shape == (13, 40) and layer.requested_input is None
