@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PY := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 CLI := $(PY) -m nvfp4_dual_gemm
-CUDA_SOURCES = $(shell find benchmarks csrc nvfp4_dual_gemm tests -regex '.*\.\(h\|cpp\|cuh?\)')
+CUDA_SOURCES = $(shell find csrc nvfp4_dual_gemm tests -regex '.*\.\(h\|cpp\|cuh?\)')
 EMULATED_SHAPES := 256x512x256 129x464x2880x2 256x4096x7168 512x4096x7168 256x3072x4096 512x3072x7168
 needs = $(if $(VENV),$(VENV)/.installed-$(1))
 

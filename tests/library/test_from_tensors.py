@@ -188,6 +188,25 @@ def test_a_bias_for_one_call(parts, own, device):
         layer(x.to(device), bias[:1].to(device))
 
 
+def test_the_compiler_knows_that_the_weights_stay_in_place():
+    """Otherwise its CUDA graphs would copy them at every call."""
+    moving = []
+
+    def backend(graph, _):
+        inputs = graph.graph.find_nodes(op="placeholder")
+        moving.extend(
+            n for n in inputs if not n.meta["tensor_dict"].get("_dynamo_static_input_type")
+        )
+        return graph
+
+    inputs = Experts().inputs(9, 2)
+    for layer in (NVFP4Linear(192, 8, True), NVFP4SwiGLU(192, 8, quantize_input=True)):
+        torch.compiler.reset()
+        torch.compile(layer, backend=backend, fullgraph=True)(inputs[0])
+    torch.compile(Experts().module(), backend=backend, fullgraph=True)(*inputs)
+    assert len(moving) == 1 + 1 + 3
+
+
 def test_all_of_it_is_one_graph_for_any_number_of_tokens(device):
     experts = Experts(3, 80, 16)
     linear = NVFP4Linear.from_tensors(merged((5, 1, 74), 80)[0], parts=(5, 1, 74))
