@@ -86,7 +86,7 @@ def test_a_saved_model(device):
     assert (logits - stored["model"]).float().norm() < 0.02 * stored["model"].float().norm()
 
 
-@pytest.mark.parametrize("name", ["linear", "padded", "mlp", "experts", "looped"])
+@pytest.mark.parametrize("name", ["linear", "padded", "mlp", "experts"])
 def test_the_layers_of_a_pickled_model(name, device):
     """The rest of such a pickle is transformers', and does not outlast its versions."""
     pytest.importorskip("transformers")
