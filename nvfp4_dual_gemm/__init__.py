@@ -5,7 +5,7 @@ from ._library.layout import to_blocked
 from ._library.linear import NVFP4Linear
 from ._library.operators import dequantize, dual_gemm, gemm, quantize
 from ._library.swiglu import NVFP4SwiGLU
-from ._models import load_model, quantize_model
+from ._models import load_model, quantize_model, register_with_transformers
 
 __all__ = [
     "NVFP4Experts",
@@ -17,5 +17,6 @@ __all__ = [
     "load_model",
     "quantize",
     "quantize_model",
+    "register_with_transformers",
     "to_blocked",
 ]

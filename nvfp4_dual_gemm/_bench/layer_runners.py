@@ -40,10 +40,10 @@ def library(layer: Layer, weights: Weights) -> Runner:
         path = Path(folder, "model.safetensors")
         save_file(_checkpoint(layer, weights), path)
         if layer.experts:
-            module = nvfp4_dual_gemm.NVFP4Experts.from_checkpoint(path, "mlp")
+            module = nvfp4_dual_gemm.NVFP4Experts.from_checkpoint(path, "mlp", activation="silu")
         else:
             module = torch.nn.Sequential(
-                nvfp4_dual_gemm.NVFP4SwiGLU.from_checkpoint(path, "mlp"),
+                nvfp4_dual_gemm.NVFP4SwiGLU.from_checkpoint(path, "mlp", activation="silu"),
                 nvfp4_dual_gemm.NVFP4Linear.from_checkpoint(path, "mlp.down_proj"),
             )
         modules = _in_turn(module.to(weights.down.codes.device))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from . import options, registry, rules, sharding
 from .checkpoint.files import Checkpoint
+from .checkpoint.gates import read_gate
 from .checkpoint.tensors import Projection, parse_experts
 from .gated import GatedLayer, stated_gate
 from .inputs import as_output, token_rows
@@ -112,7 +113,7 @@ class NVFP4Experts(GatedLayer):
         files = Checkpoint(path, prefix)
         prefix, tensors = files.prefix, files.tensors()
         if options.read(tensors, prefix) is None:
-            activation, limit = files.config.gate(prefix, activation, limit)
+            activation, limit = read_gate(files.config, prefix, activation, limit, experts=True)
         gate = stated_gate(tensors, prefix, activation, limit)
         projections = _parse(tensors, prefix, gate[0])
         files.config.require_expert_count(prefix, len(projections[0].codes))

@@ -78,7 +78,8 @@ class NVFP4Linear(Layer, PackedWeight):
         files = Checkpoint(path, prefix)
         tensors = files.tensors()
         projection = parse_merged(options.without(tensors, files.prefix), files.prefix)
-        return cls.of(projection, quantize_input)._heeding(tensors, files.prefix)
+        choice = files.config.input_choice(files.prefix, quantize_input)
+        return cls.of(projection, choice)._heeding(tensors, files.prefix)
 
     @classmethod
     def from_tensors(

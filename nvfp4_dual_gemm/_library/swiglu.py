@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from . import options, registry, sharding
 from .checkpoint.files import Checkpoint
-from .checkpoint.tensors import Projection, gate_up_stems, parse_gate_up
+from .checkpoint.gates import read_gate
+from .checkpoint.tensors import Projection, gate_up_stems, parse_gate_up, require_plain_mlp
 from .gated import GatedLayer, stated_gate
 from .inputs import as_output, first_operand, token_rows
 from .packed import Device, PackedWeight
@@ -103,12 +104,14 @@ class NVFP4SwiGLU(GatedLayer):
         """
         files = Checkpoint(path, prefix)
         prefix = files.prefix
-        tensors = files.tensors(*gate_up_stems(prefix), prefix + options.KEY)
+        tensors = files.tensors(*gate_up_stems(prefix))
         projections = parse_gate_up(tensors, prefix)
         if options.read(tensors, prefix) is None:
-            activation, limit = files.config.gate(prefix, activation, limit)
+            require_plain_mlp(tensors, prefix)
+            activation, limit = read_gate(files.config, prefix, activation, limit, experts=False)
         gate = stated_gate(tensors, prefix, activation, limit)
-        return cls.of(projections, quantize_input, *gate)._heeding(tensors, prefix)
+        choice = files.config.input_choice(gate_up_stems(prefix), quantize_input)
+        return cls.of(projections, choice, *gate)._heeding(tensors, prefix)
 
     @classmethod
     def from_tensors(

@@ -1,17 +1,24 @@
 """Whole transformers models on the library's layers.
 
 loading.py and converting.py are the two ways in. Both end with layers.py's modules in the model,
-in the places that forms.py recognises, and with quantizer.py attached to it. For a checkpoint,
-slots.py has transformers load each quantised tensor as it is stored, and restoring.py makes layers
-of them. saving.py writes them back.
+fused where gate_probes.py recognises the arithmetic, and with quantizer.py attached to it.
+
+For a checkpoint, keys.py tells where each tensor belongs, and stored_layers.py has transformers
+load the quantised ones just as they are stored. restoring.py makes layers of them. origin.py keeps
+what those layers do not hold, and saving.py writes all of it back.
 
 transformers is an extra, so only a call imports them.
 """
 
 import os
+import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any, TypeVar
+
+from . import gate_probes
+
+sys.modules[f"{__name__}.forms"] = gate_probes  # Pickles from version 0.1 know it by that name.
 
 Model = TypeVar("Model")
 
@@ -26,8 +33,9 @@ def load_model(
 
     Args:
         path: a folder, or a model's name on the Hugging Face Hub.
-        quantize_input: whether the layers' inputs are rounded to NVFP4. By default they are on
-            B200 and B300, where the checkpoint has factors for them, and otherwise stay 16-bit.
+        quantize_input: whether the layers' inputs are rounded to NVFP4. By default that is as it
+            was saved. If no choice was saved, they are rounded on B200 and B300, where the
+            checkpoint has factors for them, and otherwise stay 16-bit.
         options: for `from_pretrained`, such as `device_map` and `dtype`.
     """
     _require_transformers()
@@ -41,8 +49,8 @@ def quantize_model(
 ) -> Model:
     """Rounds a 16-bit model's linear layers and experts to NVFP4, in place, and returns it.
 
-    The output head, routers, tied layers and those whose sizes the kernels do not take stay as
-    they are. After a ValueError, all of the model is as it was. See docs/models.md.
+    The output head, routers, tied layers and those of odd sizes stay as they are. After a
+    ValueError, all of the model is as it was. See docs/models.md.
 
     Args:
         model: a transformers model in bf16 or fp16, on any devices.
@@ -55,6 +63,18 @@ def quantize_model(
 
     convert(model, [exclude] if isinstance(exclude, str) else list(exclude), quantize_input)
     return model
+
+
+def register_with_transformers() -> None:
+    """Has `from_pretrained` load ModelOpt's checkpoints and ours, as `load_model` does.
+
+    Tools that take a path then work, such as `transformers.pipeline` and lm-eval.
+    """
+    _require_transformers()
+    from .quantizer import register
+
+    if (other := register()) is not None:
+        raise RuntimeError(f"{other} already loads ModelOpt's checkpoints: use load_model")
 
 
 def _require_transformers() -> None:

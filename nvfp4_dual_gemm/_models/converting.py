@@ -1,28 +1,52 @@
 """From a 16-bit model to an NVFP4 one."""
 
+import logging
+import re
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from .._library import rules
-from .._library.rounding import round_linear, round_weights
-from . import forms
-from .layers import FusedExperts, PackedLinear, swap
+from .._library.layout import GROUP
+from .._library.rounding import HARMLESS_SPREAD, round_together, round_weights
+from .experts_interface import first_stack, has_plain_experts, is_experts
+from .gate_probes import experts_gate
+from .layers import FusedExperts, PackedLinear, has_hooks, swap
 from .quantizer import Quantizer, Scheme
-from .saving import export_scheme
+from .schemes import WEIGHT_ONLY
+from .weight_reads import is_only_called
+
+# Engines fuse layers that read the same input, such as q, k and v, and keep one weight factor for
+# them. Their names vary, so the layers of one module that have one K all share a factor, apart from
+# these, which read what another of them computes.
+_SECOND_LAYERS = re.compile(
+    r"o_proj|out_proj|down_proj|(q|kv)_b_proj|dense|proj|c_proj|fc2|w2|wo|o|output"
+)
+
+_log = logging.getLogger("nvfp4_dual_gemm")
 
 
 def convert(model: Any, exclude: list[str], quantize_input: bool | None) -> None:
     _require_convertible(model)
     kept = _kept(model, exclude)
-    layers = {
-        name: layer
-        for name, module in model.named_modules()
-        if module not in kept and (layer := _rounded(name, module, quantize_input))
-    }
+    modules = {name: module for name, module in model.named_modules() if module not in kept}
+    layers: dict[str, nn.Module] = {}
+    for group in _fused_groups({n: m for n, m in modules.items() if _is_roundable_linear(n, m)}):
+        weights = {f"{name}.weight": linear.weight for name, linear in group.items()}
+        if _can_share_a_factor(weights):
+            for name, projection in zip(group, round_together(weights), strict=True):
+                layers[name] = PackedLinear(
+                    replace(projection, bias=group[name].bias), quantize_input
+                )
+    for name, module in modules.items():
+        if is_experts(module) and (experts := _rounded_experts(name, module)):
+            layers[name] = experts
     if not layers:
         raise ValueError(
             f"model must have a layer to quantise, with N a multiple of {rules.N_MULTIPLE} and K "
@@ -30,17 +54,18 @@ def convert(model: Any, exclude: list[str], quantize_input: bool | None) -> None
         )
     for name in list(layers):
         swap(model, name, layers.pop(name))
-    scheme = Scheme(**export_scheme(model))
+    scheme = Scheme(quant_method="modelopt", quant_algo=WEIGHT_ONLY, group_size=GROUP)
     model.hf_quantizer, model.is_quantized = Quantizer(scheme), True
     model.quantization_method = scheme.quant_method
-    model.hf_quantizer.postprocess_model(model)  # This fuses the MLPs, as after loading.
+    model.hf_quantizer.postprocess_model(model)
 
 
 def _require_convertible(model: Any) -> None:
     if not isinstance(model, PreTrainedModel):
         raise ValueError(f"model must be a transformers model, but is a {type(model).__name__}")
-    if getattr(model, "is_quantized", False):
-        raise ValueError(f"model must be unquantised, but uses {model.quantization_method}")
+    for part in model.modules():
+        if isinstance(part, PreTrainedModel) and getattr(part, "is_quantized", False):
+            raise ValueError(f"model must be unquantised, but uses {part.quantization_method}")
     if getattr(model, "peft_config", None):
         raise ValueError("model must have no adapter, but has a peft_config: merge it first")
     if model.dtype not in rules.HALF_DTYPES:
@@ -64,27 +89,69 @@ def _kept(model: Any, exclude: list[str]) -> set[nn.Module]:
         elif hasattr(module, "experts"):  # Rounding a router would change the choice of experts.
             roots += [child for child in module.children() if isinstance(child, nn.Linear)]
         elif name.endswith("router") or (
-            type(module) is nn.Linear and not forms.is_only_called(model, name)
+            type(module) is nn.Linear and not is_only_called(model, name)
         ):
             roots.append(module)
     return {module for root in roots if root is not None for module in root.modules()}
 
 
-def _rounded(name: str, module: Any, quantize_input: bool | None) -> nn.Module | None:
-    if type(module) is nn.Linear:
-        n, k = module.weight.shape
-        if n % rules.N_MULTIPLE or k % rules.K_MULTIPLE or not _is_half(name, module.weight):
-            return None
-        return PackedLinear(round_linear(name, module, None), quantize_input)
-    if not (forms.is_experts(module) and forms.has_plain_experts(module)):
+def _is_roundable_linear(name: str, module: Any) -> bool:
+    if type(module) is not nn.Linear:
+        return False
+    n, k = module.weight.shape
+    if n % rules.N_MULTIPLE or k % rules.K_MULTIPLE or not _is_half(name, module.weight):
+        return False
+    if others := [key for key in module.state_dict() if key not in ("weight", "bias")]:
+        raise ValueError(f"{name} must be a plain linear layer, but has {others[0]}")
+    _require_own_forward(name, module)
+    return True
+
+
+def _fused_groups(linears: Mapping[str, Any]) -> Iterable[dict[str, Any]]:
+    groups: dict[tuple[str, int], dict[str, Any]] = {}
+    for name, linear in linears.items():
+        # An indexer's projections are fused with its attention's, and `linear` is a wrapped layer.
+        owner, _, leaf = re.sub(r"\.indexer(?=\.)|\.linear$", "", name).rpartition(".")
+        is_alone = _SECOND_LAYERS.fullmatch(leaf) or leaf.isdigit()
+        groups.setdefault((name if is_alone else owner, linear.in_features), {})[name] = linear
+    return groups.values()
+
+
+def _rounded_experts(name: str, module: Any) -> nn.Module | None:
+    if not has_plain_experts(module) or not _is_half(name, down := module.down_proj):
         return None
-    down = module.down_proj
-    if not (_is_half(name, down) and FusedExperts.takes(down)):
+    if any(size % GROUP for size in down.shape[1:]) or any(map(has_hooks, module.children())):
         return None
-    if not (gate := forms.experts_gate(module, down.device)):
+    if not (gate := experts_gate(module, down.device)):
         return None
-    stacks = *module.gate_up_proj.chunk(2, dim=1), down
-    return FusedExperts([round_weights(name, stack) for stack in stacks], gate)
+    _require_own_forward(name, module)
+    first = first_stack(module)
+    halves = getattr(module, first).chunk(1 + module.has_gate, dim=1)
+    firsts = {f"{name}.{first}" + "'s up" * half: t for half, t in enumerate(halves)}
+    if not _can_share_a_factor(firsts):
+        return None
+    return FusedExperts([*round_together(firsts), round_weights(f"{name}.down_proj", down)], gate)
+
+
+def _can_share_a_factor(weights: Mapping[str, Tensor]) -> bool:
+    """One factor would spoil the far smaller of two matrices. Two would mislead an engine."""
+    norms = (torch.linalg.vector_norm(w.detach(), torch.inf, (-2, -1)) for w in weights.values())
+    sizes = torch.stack([norm.float().cpu() for norm in norms])
+    if sizes.isfinite().all() and ((sizes > 0) & (sizes * HARMLESS_SPREAD < sizes.amax(0))).any():
+        _log.warning(
+            f"nvfp4_dual_gemm: {' and '.join(weights)} stay 16-bit, since they must share a "
+            f"factor, and one is more than {HARMLESS_SPREAD:.0f} times larger than another"
+        )
+        return False
+    return True
+
+
+def _require_own_forward(name: str, module: Any) -> None:
+    """accelerate wraps it, and transformers may put in a kernel that computes the same."""
+    forward = vars(module).get("_old_forward", module.forward)
+    is_own = getattr(forward, "__func__", None) is type(module).forward
+    if not (is_own or hasattr(module, "kernel_layer_name")):
+        raise ValueError(f"{name} must be a plain layer, but its forward is replaced: exclude it")
 
 
 def _is_half(name: str, weight: Any) -> bool:

@@ -1,4 +1,7 @@
-"""The library's layers as a transformers model calls them, and how they get into one."""
+"""The library's layers as a transformers model calls them, and how they get into one.
+
+Pickles of whole models name this file and its classes.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,18 @@ from torch import Tensor, nn
 
 from .._library.checkpoint.tensors import Projection
 from .._library.experts import NVFP4Experts
-from .._library.layout import GROUP
 from .._library.linear import NVFP4Linear
 from .._library.swiglu import NVFP4SwiGLU
-from .forms import Gate, MLPForm, mlp_form
+from .gate_probes import Gate, MLPForm, mlp_form
+
+# Where nn.Module keeps the hooks that run around a call.
+_HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+_HOOK_OPTIONS = (
+    "_forward_pre_hooks_with_kwargs",
+    "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called",
+    "_is_full_backward_hook",
+)
 
 
 class PackedLinear(NVFP4Linear):
@@ -52,10 +63,6 @@ class FusedExperts(NVFP4Experts):
         super().__init__(count, 2 * half_k, n, **gate._asdict(), device="meta")
         self.hold(projections)
 
-    @staticmethod
-    def takes(down_proj: Tensor) -> bool:
-        return not any(size % GROUP for size in down_proj.shape[1:])
-
     def forward(  # type: ignore[override]
         self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
     ) -> Tensor:
@@ -84,9 +91,30 @@ class LoopedExperts(nn.ModuleList):
         return total.to(hidden_states.dtype)
 
 
+PackedLayer = PackedLinear | FusedMLP | FusedExperts
+
+
+def original_modules(model: nn.Module) -> dict[str, nn.Module]:
+    """`named_modules`, with each FusedMLP's down projection under the name that it had."""
+    modules: dict[str, nn.Module] = {}
+    downs: dict[str, str] = {}
+    for name, module in model.named_modules():
+        if isinstance(module, FusedMLP):
+            downs[f"{name}.down_proj"] = f"{name}.{module.form.down}"
+        if name in downs or not isinstance(modules.get(name.rpartition(".")[0]), FusedMLP):
+            modules[downs.get(name, name)] = module
+    return modules
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return any(getattr(part, hooks) for part in module.modules() for hooks in _HOOKS)
+
+
 def swap(model: nn.Module, name: str, new: nn.Module) -> None:
+    """The new module takes the old one's hooks, and their handles still remove them."""
     old = model.get_submodule(name)
     model.set_submodule(name, new.train(old.training))
+    vars(new).update({key: vars(old)[key] for key in _HOOKS + _HOOK_OPTIONS})
     # In a model that is spread over devices, this hook brings the inputs to the right one.
     if hook := getattr(old, "_hf_hook", None):
         from accelerate.hooks import add_hook_to_module
@@ -98,7 +126,9 @@ def fuse_mlps(model: nn.Module) -> None:
     parents = (n.rpartition(".")[0] for n, m in model.named_modules() if type(m) is PackedLinear)
     for name in dict.fromkeys(parents):
         mlp = model.get_submodule(name)
-        form = None if isinstance(mlp, nn.ModuleDict | nn.ModuleList) else mlp_form(mlp)
+        if isinstance(mlp, nn.ModuleDict | nn.ModuleList) or has_hooks(mlp):
+            continue  # Hooks may want the very results that fusing never forms.
+        form = mlp_form(mlp)
         if form and _can_fuse(inputs := [getattr(mlp, child) for child in form.inputs]):
             swap(model, name, FusedMLP(form, inputs, getattr(mlp, form.down)))
 

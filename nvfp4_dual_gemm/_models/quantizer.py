@@ -1,26 +1,27 @@
-"""The HfQuantizer through which transformers loads, compiles and saves an NVFP4 model."""
+"""The HfQuantizer through which transformers loads, compiles and saves an NVFP4 model.
+
+Pickles of whole models name this file and its two classes.
+"""
 
 import copy
-import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .._library import rules
-from .._library.checkpoint.config import Config
-from . import saving, slots
+from . import saving
+from .counting import count_packed_weights
 from .layers import fuse_mlps
-from .restoring import Restorer, is_packed
+from .origin import Origin
+from .reading import Reading
 
 METHOD = "nvfp4_dual_gemm"  # Only in memory: a saved config has ModelOpt's name.
-
-_log = logging.getLogger("nvfp4_dual_gemm")
 
 
 @register_quantization_config(METHOD)
@@ -30,19 +31,23 @@ class Scheme(QuantizationConfigMixin):
     def __init__(self, **stored: Any) -> None:
         self.quant_method: Any = METHOD
         self.stored = stored
-        self.modelopt: Any = {}  # hf_quant_config.json.
-        self.quantize_input: bool | None = None
-
-    def require_nvfp4(self, *stems: str) -> None:
-        Config({"quantization_config": self.stored}, self.modelopt).require_nvfp4(*stems)
+        self.quantize_input: bool | None = (
+            None  # The caller's choice, which goes before a saved one.
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self.stored)
 
 
-# So from_pretrained itself reads what save_pretrained wrote, unless another has taken the name.
-with suppress(ValueError):
-    register_quantization_config("modelopt")(Scheme)
+def register() -> type | None:
+    """Takes ModelOpt's name in transformers, or returns the class that has it."""
+    if "modelopt" not in AUTO_QUANTIZATION_CONFIG_MAPPING:
+        register_quantization_config("modelopt")(Scheme)
+    holder: type = AUTO_QUANTIZATION_CONFIG_MAPPING["modelopt"]
+    return None if holder is Scheme else holder
+
+
+register()
 
 
 @register_quantizer(METHOD)
@@ -53,14 +58,12 @@ class Quantizer(HfQuantizer):
         # Slots have the files' dtypes and need no special treatment. Given any, transformers 5.17
         # would also leave every other renamed tensor in the file's dtype.
         super().__init__(quantization_config, pre_quantized=False)
-        self._loading: tuple[Any, dict[str, Tensor]] | None = None  # The model and the headers.
-        self._layers: list[slots.StoredLayer] = []
-        self._shapes: dict[str, torch.Size] = {}
+        self.origin = Origin()
+        self._reading: Reading | None = None
         self._device_map: Any = None
 
     def validate_environment(self, *_: Any, device_map: Any = None, **__: Any) -> None:
         """Runs first of all, and again once a device map such as "auto" is worked out."""
-        self.quantization_config.require_nvfp4()
         self._device_map = device_map
         self._refuse_offloading()
 
@@ -70,52 +73,44 @@ class Quantizer(HfQuantizer):
         return dtype
 
     def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> None:
-        self._loading = model, slots.read_headers(kwargs["checkpoint_files"])
+        with torch.device("cpu"):  # transformers builds the model on the meta device.
+            self._reading = Reading(
+                model, self.quantization_config.stored, kwargs["checkpoint_files"]
+            )
 
     def update_weight_conversions(self, conversions: Sequence[Any], *_: Any) -> list[Any]:
-        """Makes the slots here, since only the conversions tell which module a key belongs to."""
-        if self._loading is None:
+        if self._reading is None:
             return list(conversions)
-        (model, tensors), self._loading = self._loading, None
-        self._layers = slots.quantised_layers(model, tensors, conversions)
-        packed = [x.prefix for x in self._layers if any(map(is_packed, x.tensors.values()))]
-        if not packed:
-            raise ValueError(f"the checkpoint holds no NVFP4 layer of a {type(model).__name__}")
-        self.quantization_config.require_nvfp4(*packed)
+        conversions = self._reading.make_room(conversions)
         self._refuse_offloading()
-
-        _untie(model, {f"{layer.name}.weight" for layer in self._layers})
-        for layer in self._layers:
-            layer.make_slots(model)
-        self._shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
-        unused = {slots.CACHE_FACTORS, r"\.input_scale$"}
-        model._keys_to_ignore_on_load_unexpected = unused.union(
-            model._keys_to_ignore_on_load_unexpected or ()
-        )
-        return [*conversions, slots.IntoSlots(self._layers, conversions)]
+        return conversions
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
-        for name, shape in self._shapes.items():  # transformers 5.17 does not look.
-            if (found := model.get_parameter(name).shape) != shape:
-                raise ValueError(
-                    f"{name} must be {tuple(shape)} in this model, but is {tuple(found)}"
-                )
-        restorer = Restorer(model.config.dtype, self.quantization_config.quantize_input)
-        for layer in self._layers:
-            restorer.restore(model, layer)
-        self._layers, self._shapes = [], {}
-        for kind, names in restorer.expanded.items():
-            _log.warning(
-                f"nvfp4_dual_gemm: {len(names)} layers, such as {names[0]}, are expanded to "
-                f"16 bits from {kind}"
-            )
+        """Converting ends here too."""
+        if self._reading is not None:
+            reading, self._reading = self._reading, None
+            self.origin = reading.finish(self.quantization_config.quantize_input)
         fuse_mlps(model)
-        torch.cuda.empty_cache()  # The slots' memory, which for experts is the model's size again.
+        for name, part in _models_in(model).items():
+            if part is not model:
+                part.hf_quantizer = Quantizer(Scheme())
+                part.hf_quantizer.origin = self.origin.within(name)
+            count_packed_weights(part)
         return model
 
-    def get_state_dict_and_metadata(self, model: Any) -> tuple[dict[str, Tensor], dict[str, str]]:
-        self.quantization_config.stored = saving.export_scheme(model)
-        return saving.export_state(model), {}
+    def get_state_dict_and_metadata(
+        self, model: Any
+    ) -> tuple[dict[str, Tensor] | None, dict[str, str]]:
+        """transformers writes the config next, so this brings that up to date too."""
+        if getattr(model, "_hf_peft_config_loaded", False):
+            return None, {}  # It then saves only the adapter.
+        tensors, scheme = saving.export(model, self.origin)
+        for part in _models_in(model).values():
+            vars(part.config).pop("quantization_config", None)
+        if scheme is not None:
+            self.quantization_config.stored = scheme
+            model.config.quantization_config = self.quantization_config
+        return tensors, {}
 
     def is_serializable(self) -> bool:
         return True
@@ -128,12 +123,16 @@ class Quantizer(HfQuantizer):
     def is_trainable(self) -> bool:
         return False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """One that version 0.1 pickled has neither attribute."""
+        vars(self).update({"origin": Origin(), "_reading": None} | state)
+
     def _refuse_offloading(self) -> None:
-        if not isinstance(self._device_map, dict):
+        if not isinstance(self._device_map, dict) or self._reading is None:
             return
         places = {name: str(device) for name, device in self._device_map.items()}
         offloaded = {"disk"} if set(places.values()) <= {"cpu", "disk"} else {"cpu", "disk"}
-        for layer in self._layers:
+        for layer in self._reading.layers:
             owners = [name for name in places if f"{layer.name}.".startswith(name and name + ".")]
             if owners and (place := places[max(owners, key=len)]) in offloaded:
                 raise ValueError(
@@ -142,12 +141,5 @@ class Quantizer(HfQuantizer):
                 )
 
 
-def _untie(model: Any, keys: set[str]) -> None:
-    """A head that was quantised on its own no longer shares the embedding's weights."""
-    for name, module in model.named_modules():
-        if isinstance(module, PreTrainedModel):
-            tied = module.all_tied_weights_keys
-            for pair in list(tied.items()):
-                if any(f"{name}.{key}".lstrip(".") in keys for key in pair):
-                    del tied[pair[0]]
-                    module.config.tie_word_embeddings = False
+def _models_in(model: Any) -> dict[str, Any]:
+    return {name: m for name, m in model.named_modules() if isinstance(m, PreTrainedModel)}

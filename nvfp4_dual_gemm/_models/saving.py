@@ -1,108 +1,132 @@
-"""A model's state and its quantisation config, as ModelOpt exports them."""
+"""A model's tensors and its quantisation config, as ModelOpt exports them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import revert_weight_conversion
+from transformers.integrations.accelerate import load_offloaded_parameter
+from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
 from .._library.checkpoint.tensors import Projection, to_modelopt
-from .._library.layout import GROUP
-from .layers import FusedExperts, FusedMLP, PackedLinear
-from .restoring import EXPERT_NAMINGS
+from . import schemes
+from .experts_interface import UNGATED_NAMING
+from .layers import FusedExperts, FusedMLP, PackedLayer, original_modules
+from .origin import Origin
+from .stored_names import StoredNames
 
-_Layer = PackedLinear | FusedMLP | FusedExperts
 
+def export(model: Any, origin: Origin) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
+    """The tensors under their stored keys, and the config, or None if no layer is quantised.
 
-def export_state(model: nn.Module) -> dict[str, Tensor]:
-    """The model's state under its original modules' names, with each expert apart.
-
-    Each packed layer moves to the CPU as soon as it is copied, so a full GPU can save.
+    If the source's config is still true of them, it is kept, and expanded layers are written as
+    they were stored.
     """
-    expert_names = _expert_names(model)
+    layers = {n: m for n, m in original_modules(model).items() if isinstance(m, PackedLayer)}
+    linears: dict[str, Projection] = {}
+    experts: dict[str, list[Projection]] = {}
+    choices: dict[str, bool | None] = {}
+    for name, layer in layers.items():
+        if isinstance(layer, FusedExperts):
+            experts[name] = [_on_cpu(weight.projection()) for weight in layer.packed()]
+        else:
+            own = dict(_linears(name, layer))
+            linears |= own
+            choices |= dict.fromkeys(own, layer.requested_input)
+    state = _plain_state(model)
+    names = StoredNames(model, origin, state.keys(), linears.keys(), experts.keys())
 
-    def rewrite(layer: Any, state: dict[str, Tensor], prefix: str, _metadata: Any) -> None:
-        keys = list(_trailing_keys(state, prefix))
-        own = {key.removeprefix(prefix): state.pop(key) for key in keys}
-        for stem, projection in _projections(layer, expert_names):
-            for key, tensor in to_modelopt(projection, prefix + stem).items():
-                state[key] = tensor.to("cpu", copy=True)
-        if isinstance(layer, FusedMLP):
-            for key, tensor in own.items():
-                child, _, leaf = key.partition(".")
-                if child == "down_proj":
-                    state[f"{prefix}{layer.form.down}.{leaf}"] = tensor
+    tensors = dict(origin.unused)
+    for name, projection in linears.items():
+        tensors |= to_modelopt(projection, names.linear(name))
+    for name, stacks in experts.items():
+        usual = names.gated_expert_names() if len(stacks) == 3 else UNGATED_NAMING
+        tensors |= _apart(stacks, names.experts(name), origin.expert_names.get(name, usual))
+
+    expanded = {key: t for matrix in origin.expanded for key, t in matrix.tensors.items()}
+    is_as_stored = origin.formats == schemes.formats([*tensors, *expanded]) != {}
+    if is_as_stored := is_as_stored and all(m.is_in(state) for m in origin.expanded):
+        tensors |= expanded
+        replaced = {id(state[matrix.key]) for matrix in origin.expanded}
+        state = {key: tensor for key, tensor in state.items() if id(tensor) not in replaced}
+    distinct = _distinct(model, state)
+    tensors |= names.plain(distinct)
+
+    if is_as_stored:
+        scheme = dict(origin.scheme)
+    elif schemes.formats(tensors):
+        tied = (names.keys[key] for key in state.keys() - distinct.keys())
+        scheme = schemes.describe(tensors, tied, origin.scheme)
+    else:
+        return tensors, None
+    stored_choices = {names.linear(name)[:-1]: choice for name, choice in choices.items()}
+    return tensors, scheme | schemes.input_choices(stored_choices)
+
+
+def _linears(name: str, layer: Any) -> Iterator[tuple[str, Projection]]:
+    """The linear layers that a packed one stands for."""
+    projections = [_on_cpu(weight.projection()) for weight in layer.packed()]
+    if not isinstance(layer, FusedMLP):
+        yield name, projections[0]
+        return
+    if len(layer.form.inputs) == 1:
+        gate, up = projections
+        if gate.factor != up.factor:
+            raise ValueError(
+                f"{name} must have one weight factor, as its gate and up are stored joined"
+            )
+        codes, scales = torch.cat([gate.codes, up.codes]), torch.cat([gate.scales, up.scales])
+        projections = [replace(gate, codes=codes, scales=scales)]
+    yield from zip((f"{name}.{child}" for child in layer.form.inputs), projections, strict=True)
+
+
+def _on_cpu(projection: Projection) -> Projection:
+    """One layer at a time, so that a full GPU can save."""
+    parts = vars(projection).items()
+    return replace(projection, **{name: t.cpu().contiguous() for name, t in parts if t is not None})
+
+
+def _apart(stacks: Sequence[Projection], prefix: str, names: Sequence[str]) -> dict[str, Tensor]:
+    return {
+        key: tensor[expert].clone()
+        for name, stack in zip(names, stacks, strict=True)
+        for expert in range(len(stack.codes))
+        for key, tensor in to_modelopt(stack, f"{prefix}{expert}.{name}.").items()
+    }
+
+
+def _plain_state(model: nn.Module) -> dict[str, Tensor]:
+    """The state of all but the packed layers, under the original modules' names."""
+
+    def drop_own(layer: Any, state: dict[str, Tensor], prefix: str, _metadata: Any) -> None:
+        down = prefix + "down_proj."
+        for key in list(_trailing_keys(state, prefix)):
+            tensor = state.pop(key)
+            if isinstance(layer, FusedMLP) and key.startswith(down):
+                state[f"{prefix}{layer.form.down}.{key.removeprefix(down)}"] = tensor
 
     with ExitStack() as hooks:
         for module in model.modules():
-            if isinstance(module, _Layer):
-                hooks.enter_context(module.register_state_dict_post_hook(rewrite))
-        return model.state_dict()
+            if isinstance(module, PackedLayer):
+                hooks.enter_context(module.register_state_dict_post_hook(drop_own))
+        return model.state_dict(keep_vars=True)
 
 
-def export_scheme(model: Any) -> dict[str, Any]:
-    """config.json's quantization_config."""
-    has_factor: dict[str, bool] = {}
-    unquantised: dict[str, Tensor] = {}
-    downs: dict[str, str] = {}  # A FusedMLP has its own name for down.
-    for name, module in model.named_modules():
-        name = downs.get(name, name)
-        if isinstance(module, FusedMLP):
-            downs[f"{name}.down_proj"] = f"{name}.{module.form.down}"
-            fixed = module.gate_proj.has_input_scale
-            has_factor |= {f"{name}.{child}": fixed for child in module.form.inputs}
-        elif isinstance(module, PackedLinear | FusedExperts):
-            has_factor[name] = isinstance(module, PackedLinear) and module.has_input_scale
-        for leaf, parameter in module.named_parameters(recurse=False):
-            unquantised[f"{name}.{leaf}".lstrip(".")] = parameter.detach().to("meta")
-
-    def stored_stems(tensors: dict[str, Tensor]) -> list[str]:
-        stored = revert_weight_conversion(model, tensors) if tensors else {}
-        return sorted({key.rpartition(".")[0] for key, t in stored.items() if t.dim() > 1})
-
-    matrix = torch.empty(0, 0)
-    layers = {
-        stem: {"quant_algo": algorithm, "group_size": GROUP}
-        for algorithm, fixed in (("NVFP4", True), ("W4A16_NVFP4", False))
-        for stem in stored_stems(
-            {f"{n}.weight": matrix for n in has_factor if has_factor[n] == fixed}
-        )
-    }
-    scheme = {"quant_method": "modelopt", "ignore": stored_stems(unquantised)}
-    if len(set(has_factor.values())) > 1:
-        return scheme | {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
-    return scheme | next(iter(layers.values()))
-
-
-def _trailing_keys(state: dict[str, Tensor], prefix: str) -> Iterator[str]:
+def _trailing_keys(state: Mapping[str, Tensor], prefix: str) -> Iterator[str]:
     """A module's keys, just after it has added them."""
-    for key in reversed(state):
+    for key in reversed(state.keys()):  # type: ignore[call-overload]
         if not key.startswith(prefix):
             return
         yield key
 
 
-def _expert_names(model: Any) -> tuple[str, ...]:
-    """What this architecture's checkpoints call gate, up and down."""
-    patterns = (p for c in get_model_conversion_mapping(model) for p in c.source_patterns)
-    return EXPERT_NAMINGS[any("experts" in pattern and "w1" in pattern for pattern in patterns)]
-
-
-def _projections(layer: _Layer, expert_names: tuple[str, ...]) -> Iterator[tuple[str, Projection]]:
-    if isinstance(layer, PackedLinear):
-        yield "", layer.projection()
-    elif isinstance(layer, FusedExperts):
-        for name, weight in zip(expert_names, layer.packed(), strict=True):
-            stack = weight.projection()
-            for e, parts in enumerate(zip(stack.codes, stack.scales, stack.factor, strict=True)):
-                yield f"{e}.{name}.", Projection(*parts)
-    else:
-        gate, up = projections = [weight.projection() for weight in layer.packed()]
-        if len(layer.form.inputs) == 1:  # They came as one tensor, so they share their factors.
-            codes, scales = torch.cat([gate.codes, up.codes]), torch.cat([gate.scales, up.scales])
-            projections = [replace(gate, codes=codes, scales=scales)]
-        yield from zip((f"{name}." for name in layer.form.inputs), projections, strict=True)
+def _distinct(model: Any, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What transformers would save of it, which must be settled while the keys are the model's."""
+    ignored = model._keys_to_ignore_on_save or ()
+    kept = {key: tensor for key, tensor in state.items() if key not in ignored}
+    return {
+        key: load_offloaded_parameter(model, key) if tensor.is_meta else tensor.detach()
+        for key, tensor in remove_tied_weights_from_state_dict(kept, model).items()
+    }

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU
 pytestmark = pytest.mark.usefixtures("as_on_a_b200")
 
 GATE, UP = f"{PREFIX}.gate_proj.", f"{PREFIX}.up_proj."
+GELU = {"activation": "gelu_tanh"}
 
 
 @pytest.mark.parametrize("input_factor", [2**-9, None])
@@ -40,6 +42,7 @@ def shards(tmp_path):
         save_file({key: t for key, t in tensors.items() if homes[key] == file}, tmp_path / file)
     index = {"weight_map": homes | {"lm_head.weight": "part-2.safetensors"}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     return tmp_path
 
 
@@ -104,11 +107,13 @@ def test_what_is_not_plain_nvfp4_is_named(name, load):
 @pytest.fixture(params=["swiglu", "linear", "experts"])
 def layer(request):
     """Each kind's tensors, a projection among them, and what loads them from a folder."""
-    if request.param == "experts":
-        stem = f"{PREFIX}.3.down_proj."
-        return Experts().apart(PREFIX), stem, lambda at: NVFP4Experts.from_checkpoint(at, PREFIX)
-    kind, prefix = (NVFP4SwiGLU, PREFIX) if request.param == "swiglu" else (NVFP4Linear, UP)
-    return Checkpoint().tensors(), UP, lambda at: kind.from_checkpoint(at, prefix)
+    if request.param == "linear":
+        return Checkpoint().tensors(), UP, partial(NVFP4Linear.from_checkpoint, prefix=UP)
+    kind = NVFP4SwiGLU if request.param == "swiglu" else NVFP4Experts
+    read = partial(kind.from_checkpoint, prefix=PREFIX, activation="silu")
+    if kind is NVFP4Experts:
+        return Experts().apart(PREFIX), f"{PREFIX}.3.down_proj.", read
+    return Checkpoint().tensors(), UP, read
 
 
 @pytest.mark.parametrize("byte", [0x7F, 0xFF, 0xB8, 0x80])
@@ -127,9 +132,9 @@ def in_config(**scheme):
     return {"config": {"quantization_config": scheme}}
 
 
-def mixed(algorithm):
+def mixed(algorithm, **others):
     names = f"{PREFIX}.up_proj", f"{PREFIX}.3.down_proj"
-    layers = {name: {"quant_algo": algorithm} for name in names}
+    layers = {name: {"quant_algo": algorithm} | others for name in names}
     layers[f"{PREFIX}_other"] = {"quant_algo": "FP8"}
     return modelopt(quant_algo="MIXED_PRECISION", quantized_layers=layers)
 
@@ -139,6 +144,7 @@ OTHER_SCHEMES = {
     "ComfyUI": {"header": {"_quantization_metadata": "{}"}},
     "header of": {"header": {"quantization_config": '{"quant_algo": "W4A8_MXFP4_FP8"}'}},
     "has 'W4A8_NVFP4_FP8'": modelopt(quant_algo="W4A8_NVFP4_FP8"),
+    "has weight_scale_encoding": mixed("NVFP4", weight_scale_encoding="csf"),
     "group_size 16": modelopt(quant_algo="NVFP4", group_size=32),
     "proj in hf_quant_config.json must": mixed("W4A8_NVFP4_FP8"),
     "has 'NVFP4_SVD'": in_config(quant_method="modelopt", quant_algo="NVFP4_SVD"),
@@ -177,10 +183,19 @@ def test_nvfp4_described_loads_as_it_does_undescribed(description, layer, tmp_pa
     [
         ({"hidden_act": "swish", "swiglu_limit": None, "mlp_multipliers": [1.0, 1.0]}, {}),
         ({"hidden_act": "silu", "swiglu_limit": 10}, {"limit": 10}),
-        ({"hidden_act": "gelu_new"}, {"activation": "gelu_tanh"}),
-        ({"hidden_act": "gelu", "hidden_activation": "gelu_fast"}, {"activation": "gelu_tanh"}),
-        ({"text_config": {"hidden_activation": "gelu_pytorch_tanh"}}, {"activation": "gelu_tanh"}),
-        ({"vision_config": {"hidden_act": "relu"}}, {}),
+        ({"hidden_act": "gelu_new"}, GELU),
+        ({"hidden_act": "gelu", "hidden_activation": "gelu_fast"}, GELU),
+        ({"text_config": {"hidden_activation": "gelu_pytorch_tanh"}}, GELU),
+        ({"model_type": "qwen2_5_vl", "vision_config": {"hidden_act": "relu"}}, {}),
+        ({"model_type": "llama"}, {}),
+        ({"model_type": "gemma3_text"}, GELU),
+        ({"model_type": "gemma3", "text_config": {"hidden_size": 192}}, GELU),
+        ({"model_type": "gemma2", "hidden_act": "gelu", "hidden_activation": None}, GELU),
+        ({"model_type": "gemma", "hidden_act": "gelu"}, GELU),
+        ({"model_type": "llava", "text_config": {"model_type": "mistral"}}, {}),
+        ({"model_type": "deepseek_v4", "swiglu_limit": 0.5}, {"limit": 0.5}),
+        ({"model_type": "hy_v4", "swiglu_limit": 0.5}, {}),  # It clamps only its experts.
+        ({"model_type": "bailing_hybrid", "expert_swiglu_limit_list": [0, 0]}, {}),
     ],
     ids=str,
 )
@@ -209,6 +224,89 @@ def test_another_gate_is_refused_unless_it_is_overridden(config, tmp_path):
         NVFP4SwiGLU.from_checkpoint(tmp_path, PREFIX)
     module = NVFP4SwiGLU.from_checkpoint(tmp_path, PREFIX, activation="silu", limit=torch.inf)
     assert_close(module(X), Checkpoint().expected(X))
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (None, "no config.json"),
+        ({"hidden_size": 192}, "names its gate"),
+        ({"model_type": "dory", "hidden_act": "silu"}, "model_type dory"),
+        ({"model_type": "not_yet_invented", "hidden_act": "silu"}, "not_yet_invented"),
+        ({"hidden_act": "silu", "temperature": 2}, "has temperature"),
+        ({"model_type": "bailing_hybrid", "expert_swiglu_limit_list": [0, 4]}, "limit_list"),
+        ({"model_type": "qwen3_moe", "swiglu_limit": 7}, "swiglu_limit = 7"),
+        ({"model_type": "llama", "mlp_clip": 7}, "mlp_clip = 7"),
+        ({"model_type": "gemma3n_text"}, "gemma3n_text"),
+        ({"model_type": "gpt_oss", "hidden_act": "silu"}, "gpt_oss"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", [NVFP4SwiGLU, NVFP4Experts])
+def test_a_gate_is_never_guessed(kind, config, cause, tmp_path):
+    tensors = Checkpoint().tensors() if kind is NVFP4SwiGLU else Experts().apart(PREFIX)
+    save(tmp_path, tensors, **({} if config is None else {"config": config}))
+    with pytest.raises(ValueError, match=f"{cause}.* pass `activation`"):
+        kind.from_checkpoint(tmp_path, PREFIX)
+    layer = kind.from_checkpoint(tmp_path, PREFIX, activation="gelu_tanh", limit=3)
+    assert (layer.activation, layer.limit) == ("gelu_tanh", 3)
+
+
+def test_naming_the_activation_does_not_settle_a_clamp(tmp_path):
+    config = {"model_type": "bailing_hybrid", "share_expert_swiglu_limit_list": [0, 4]}
+    save(tmp_path, Checkpoint().tensors(), config=config)
+    with pytest.raises(ValueError, match="share_expert_swiglu_limit_list"):
+        NVFP4SwiGLU.from_checkpoint(tmp_path, PREFIX, activation="silu")
+
+
+def test_a_model_that_clamps_only_its_experts(tmp_path):
+    tensors = Experts().apart("model.layers.1.mlp.experts")
+    save(tmp_path, tensors, config={"model_type": "hy_v4"})
+    assert NVFP4Experts.from_checkpoint(tmp_path, f"{PREFIX}.experts").limit == 10
+    assert NVFP4SwiGLU.from_checkpoint(tmp_path, f"{PREFIX}.experts.2").limit == 10
+
+
+def test_another_tower_does_not_get_the_language_models_gate(tmp_path):
+    tensors = {f"projector.{key}": t for key, t in Checkpoint().tensors().items()}
+    save(tmp_path, tensors, config={"text_config": {"model_type": "llama"}})
+    with pytest.raises(ValueError, match="not known to be part of the language model"):
+        NVFP4SwiGLU.from_checkpoint(tmp_path, f"projector.{PREFIX}")
+
+
+@pytest.mark.parametrize("name", ["suv_gate", "ffn_sub_norm.weight", "act_fn.alpha"])
+def test_a_tensor_beside_gate_and_up_is_refused(name, load):
+    with pytest.raises(ValueError, match=f"{PREFIX}.{name} is no part of a plain gated MLP"):
+        load(Checkpoint().tensors() | {f"{PREFIX}.{name}": torch.ones(136)})
+
+
+def test_down_may_be_of_another_scheme(tmp_path):
+    tensors = Checkpoint().tensors() | {f"{PREFIX}.down_proj.weight": zeros(192, 136)}
+    layers = {f"{PREFIX}.down_proj": {"quant_algo": "FP8"}}
+    save(tmp_path, tensors, **modelopt(quant_algo="MIXED_PRECISION", quantized_layers=layers))
+    module = NVFP4SwiGLU.from_checkpoint(tmp_path, PREFIX, activation="silu")
+    assert_close(module(X), Checkpoint().expected(X))
+
+
+EXPERT_LAYOUTS = {
+    "a router's bias": lambda t: t | {f"{PREFIX}.e_score_correction_bias": torch.ones(5)},
+    "the projection first": lambda t: {
+        re.sub(r"mlp\.(\d)\.(\w+)", r"mlp.\2.\1", key): tensor for key, tensor in t.items()
+    },
+}
+
+
+@pytest.mark.parametrize("layout", EXPERT_LAYOUTS)
+def test_experts_stored_with(layout, tmp_path):
+    experts = Experts()
+    save(tmp_path, EXPERT_LAYOUTS[layout](experts.apart(PREFIX)), config={"model_type": "laguna"})
+    inputs = experts.inputs(9, 2)
+    experts.assert_right(NVFP4Experts.from_checkpoint(tmp_path, PREFIX)(*inputs), *inputs)
+
+
+def test_experts_without_a_gate(tmp_path):
+    tensors = {key: t for key, t in Experts().apart(PREFIX).items() if "gate" not in key}
+    save(tmp_path, tensors, config={"model_type": "nemotron_h"})
+    assert NVFP4Experts.from_checkpoint(tmp_path, PREFIX).activation == "relu2"
 
 
 def test_an_index_that_lies_is_refused(layer, tmp_path):

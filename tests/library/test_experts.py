@@ -152,7 +152,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout(layout, tmp_path):
     tensors, inputs = LAYOUTS[layout](), EXPERTS.inputs(20, 2)
-    save(tmp_path, tensors, config={"num_experts": 5, "swiglu_limit": 0.5})
+    save(tmp_path, tensors, config={"hidden_act": "silu", "num_experts": 5, "swiglu_limit": 0.5})
     module = NVFP4Experts.from_checkpoint(tmp_path, PREFIX)
     EXPERTS.assert_right(module(*inputs), *inputs, limit=0.5)
     empty = NVFP4Experts(5, 192, 64, limit=0.5)
@@ -184,7 +184,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("words", REFUSED)
 def test_what_is_not_a_whole_layer_is_named(words, tmp_path):
-    save(tmp_path, REFUSED[words](), config={"num_experts": 5})
+    save(tmp_path, REFUSED[words](), config={"hidden_act": "silu", "num_experts": 5})
     with pytest.raises(ValueError, match=words):
         NVFP4Experts.from_checkpoint(tmp_path, PREFIX)
 

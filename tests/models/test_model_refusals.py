@@ -136,9 +136,10 @@ def test_models_that_cannot_be_converted(make, exclude, message):
 
 def test_a_refused_model_is_left_as_it_was():
     model = build("llama")
-    model.get_submodule(Q).register_forward_hook(lambda _module, _inputs, y: y + 1)
+    linear = model.get_submodule(Q)
+    linear.forward = lambda x: torch.nn.functional.linear(x, linear.weight) + 1
     before = logits(model)
-    with pytest.raises(ValueError, match=f"{Q} must be a plain linear layer"):
+    with pytest.raises(ValueError, match=f"{Q} must be a plain layer"):
         quantize_model(model)
     assert torch.equal(logits(model), before)
 

@@ -3,6 +3,8 @@
 ModelOpt is heavy and is not among the dev extra: `pip install nvidia-modelopt`, then `-m slow`.
 """
 
+import copy
+
 import pytest
 import torch
 import transformers
@@ -93,7 +95,9 @@ def test_quantised_inputs_match_the_producers_simulation(folder):
 def test_fp8_layers_are_expanded_with_one_line(kind, groups, expanded, folder, caplog):
     export_compressed(build(kind), folder, groups)
     model = load_model(folder)
-    (line,) = [r.message for r in caplog.records if r.name == "nvfp4_dual_gemm"]
+    (line,) = [r.message for r in caplog.records if "expanded" in r.message]
+    is_looped = expanded == 8 and kind == "qwen3_moe"
+    assert ("one at a time" in caplog.text) == is_looped
     assert f"{expanded} layers" in line and "16 bits from FP8" in line
     assert count(model, NVFP4SwiGLU) == 2 * (kind != "qwen3_moe")
     assert_computes(model, decoded_model(folder, decode_compressed))
@@ -143,13 +147,19 @@ def test_a_layer_whose_weight_the_model_reads_is_expanded(folder, caplog):
     assert logits(quantize_model(build("mamba", time_step_rank=64))).isfinite().all()
 
 
-def test_experts_without_a_gate_stay_packed(folder):
+def test_experts_without_a_gate_run_on_the_kernels(folder, device):
     sizes = {"n_routed_experts": 4, "moe_intermediate_size": 64, "num_experts_per_tok": 4}
     sizes |= {"moe_shared_expert_intermediate_size": 64}
     original = build("nemotron_h", layers_block_type=["attention", "moe"], **sizes)
+    converted = quantize_model(copy.deepcopy(original).to(device))
+    converted.save_pretrained(folder.with_name("converted"))
+    assert_computes(converted, decoded_model(folder.with_name("converted")))
+
     export_compressed(original, folder, {"NVFP4": ["Linear"]})
-    model = load_model(folder)
-    assert count(model.model.layers[1].mixer.experts, NVFP4Linear) == 8
+    model = load_model(folder, device_map=device, quantize_input=False)
+    for each in (converted, model):
+        experts = each.model.layers[1].mixer.experts
+        assert isinstance(experts, NVFP4Experts) and experts.activation == "relu2"
     assert_computes(model, decoded_model(folder, decode_compressed))
     assert_survives_saving(model, folder)
 

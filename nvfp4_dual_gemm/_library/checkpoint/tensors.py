@@ -50,7 +50,7 @@ _DOWN_NAMES = (("down_proj",), ("w2",))
 # What no layer's result depends on: the factors of a quantised attention cache, the ranges that
 # calibration saw, and the router's bias, which some models store among the experts.
 _UNUSED = re.compile(
-    r"(^|\.)([qkv]_(scale|bias|zero_point)|prob_scale|\w+_quantizer\._amax"
+    r"(^|\.)([qkv]_(scale|zero_point)|[kv]_proj\.[kv]_bias|prob_scale|\w+_quantizer\._amax"
     r"|e_score_correction_bias|expert_bias)$"
 )
 
@@ -69,8 +69,12 @@ def gate_up_stems(prefix: str) -> tuple[str, ...]:
     return _stems(prefix, _GATE_UP_NAMES)
 
 
-def down_stems(prefix: str) -> tuple[str, ...]:
-    return _stems(prefix, _DOWN_NAMES)
+def require_plain_mlp(tensors: Tensors, prefix: str) -> None:
+    """Anything beside gate, up and down, such as a norm or a vector of scales, acts on the gate."""
+    stems = _stems(prefix, _GATE_UP_NAMES + _DOWN_NAMES)
+    for key in tensors:
+        if not (key.startswith(stems) or is_unused(key)):
+            raise ValueError(f"{key} is no part of a plain gated MLP, and cannot be ignored")
 
 
 def parse_linear(

@@ -5,10 +5,9 @@ module's own code runs on a grid of gate and up values, and must give what a ker
 """
 
 import copy
-import dis
 import inspect
+import logging
 from collections.abc import Callable, Sequence
-from functools import cache
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -17,9 +16,14 @@ from torch import Tensor, nn
 
 from .._library import arithmetic
 from .._library.linear import NVFP4Linear
+from .experts_interface import experts_activation
 
 _HUGE = 2.0**16  # Above any limit.
 _VALUES = (-_HUGE, -40, -9, -2.7, -1.3, -0.4, 0.2, 0.8, 1, 2.7, 6, 9, 40, _HUGE)
+# How code fails that needs more than a stand-in offers: a weight, other arguments or other shapes.
+_MISFITS = AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError
+
+_log = logging.getLogger("nvfp4_dual_gemm")
 
 
 class Gate(NamedTuple):
@@ -52,54 +56,15 @@ def mlp_form(module: nn.Module) -> MLPForm | None:
     return None
 
 
-def is_only_called(model: nn.Module, name: str) -> bool:
-    """Whether a linear layer can be replaced: it is a plain one, and nothing reads its weight.
-
-    Some models multiply by a layer's weight themselves, or cast its input to the weight's dtype.
-    """
-    parent, _, child = name.rpartition(".")
-    is_plain = type(model.get_submodule(name)).forward is nn.Linear.forward
-    caller: Any = type(model.get_submodule(parent))
-    return is_plain and child not in _weights_read(caller)
-
-
-@cache
-def _weights_read(kind: Any) -> set[str]:
-    """Each NAME for which one of a class's forward methods has `.NAME.weight`."""
-    children = set()
-    for name, method in inspect.getmembers(kind, inspect.isfunction):
-        if "forward" in name:
-            names = [step.argval for step in dis.get_instructions(inspect.unwrap(method))]
-            for child, weight, detail in zip(names, names[1:], names[2:], strict=False):
-                if weight == "weight" and detail != "device":
-                    children.add(child)
-    return children
-
-
-def is_experts(module: nn.Module) -> bool:
-    """Whether it follows transformers' interface for experts, in any of its variants."""
-    return hasattr(module, "_apply_gate") and hasattr(module, "has_gate")
-
-
-def has_plain_experts(module: Any) -> bool:
-    """Whether its only state is two stacks of (outputs, inputs) matrices, any gate's rows first."""
-    first = "gate_up_proj" if module.has_gate else "up_proj"
-    in_order = module.is_concatenated and not module.is_transposed
-    normed = getattr(module, "has_post_expert_norm", False)
-    return in_order and not normed and set(_tensor_names(module)) == {first, "down_proj"}
-
-
-def experts_activation(module: Any) -> Callable[[Tensor], Tensor]:
-    """What comes between an expert's two products."""
-    return module._apply_gate if module.has_gate else module.act_fn
-
-
 def experts_gate(module: Any, device: torch.device) -> Gate | None:
-    if not module.has_gate:
-        return None
+    """That of a module with transformers' interface for experts, if the kernels have it."""
     activate = experts_activation(module)
-    n = module.down_proj.shape[-1]
-    return _gate_of(lambda gate, up: activate(torch.cat([gate, up], -1)), n, device)
+    if module.has_gate:
+        n = module.down_proj.shape[-1]
+        return _gate_of(lambda gate, up: activate(torch.cat([gate, up], -1)), n, device)
+    up = torch.tensor([_VALUES], dtype=torch.float32, device=device)
+    is_relu2 = torch.allclose(activate(up.clone()), arithmetic.squared_relu(up), atol=0)
+    return Gate("relu2", None) if is_relu2 else None
 
 
 def _tensor_names(module: nn.Module) -> list[str]:
@@ -151,7 +116,10 @@ def _gate_of(
     try:
         with torch.autocast(device.type, enabled=False):
             result = function(gate.clone(), up.clone())
-    except Exception:  # Code that needs more than a stand-in offers has some other form.
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
+    except _MISFITS as error:
+        _log.debug("nvfp4_dual_gemm: a module is not fused, since its probe raised %r", error)
         return None
     if result is None or result.shape != gate.shape:
         return None

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import gelu, silu
 
 from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, load_model, quantize_model
-from nvfp4_dual_gemm._models.forms import mlp_form
+from nvfp4_dual_gemm._models.gate_probes import mlp_form
 
 
 class MLP(nn.Module):
