@@ -7,7 +7,7 @@ CUDA_SOURCES = $(shell find csrc nvfp4_dual_gemm tests -regex '.*\.\(h\|cpp\|cuh
 EMULATED_SHAPES := 256x512x256 129x464x2880x2 256x4096x7168 512x4096x7168 256x3072x4096 512x3072x7168
 needs = $(if $(VENV),$(VENV)/.installed-$(1))
 
-.PHONY: run test lint format
+.PHONY: run wheel test lint format
 .DELETE_ON_ERROR:
 
 # Checks, then times. Without a GPU that we support, emulates the Blackwell kernel instead.
@@ -20,6 +20,12 @@ run: $(call needs,run)
 	  $(CLI) check --emulate submission.py $(addprefix --shape ,$(EMULATED_SHAPES)) && \
 	  $(CLI) cost submission.py --shape 256x3072x4096; \
 	fi
+
+# A wheel in dist/ that needs no compiler on TARGETS, such as "90a 100a". The default is this GPU's.
+wheel: $(call needs,run)
+	rm -rf build/prebuilt
+	$(CLI) build $(if $(TARGETS),--target $(TARGETS)) --output build/prebuilt
+	NVFP4_PREBUILT=build/prebuilt $(PY) -m pip wheel --no-deps --wheel-dir dist $(WHEEL_FLAGS) .
 
 # One thread for each worker, or torch's idle threads spin against the other workers.
 test: $(call needs,test)

@@ -1,6 +1,7 @@
 """MLPs, linear layers and experts on NVFP4 weights. See docs/library.md."""
 
 from ._library.experts import NVFP4Experts
+from ._library.gpu import prepare
 from ._library.layout import to_blocked
 from ._library.linear import NVFP4Linear
 from ._library.operators import dequantize, dual_gemm, gemm, quantize
@@ -15,6 +16,7 @@ __all__ = [
     "dual_gemm",
     "gemm",
     "load_model",
+    "prepare",
     "quantize",
     "quantize_model",
     "register_with_transformers",

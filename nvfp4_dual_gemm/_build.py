@@ -5,7 +5,9 @@ from pathlib import Path
 
 import torch
 
-from nvfp4_dual_gemm import _jit, _sources
+from nvfp4_dual_gemm import _jit, _paths, _sources
+
+_LINK_FLAGS = ("-shared", "-Xcompiler=-fPIC", "-cudart=static", "-Xlinker=--exclude-libs=ALL")
 
 
 def cuda_home() -> Path:
@@ -22,17 +24,26 @@ def target(device: torch.device | None = None) -> str:
     return _jit.targets(device)[0]
 
 
-def build(
-    launcher: str | None, kernels: Sequence[str], target: str, defines: Sequence[str] = ()
-) -> Path:
-    """`_jit.build` of files named relative to csrc/. The compilers' output is build.log, beside it.
-
-    With no launcher the result is a torch-free unit, and with no kernels a launcher alone.
-    """
-    sources = _sources.gather([launcher, *kernels] if launcher else kernels)
-    return _jit.build(target, sources, launcher, kernels, defines)
-
-
 def build_contest(target: str) -> Path:
     """What submission.py builds, but from csrc/ as it is now."""
-    return build(_sources.CONTEST_LAUNCHER, [_sources.CONTEST_KERNELS], target)
+    sources = _sources.gather([_sources.CONTEST_LAUNCHER, _sources.CONTEST_KERNELS])
+    return _jit.build(target, sources, _sources.CONTEST_LAUNCHER, [_sources.CONTEST_KERNELS])
+
+
+def binary(label: str, file: str, target: str, defines: Sequence[str] = ()) -> Path:
+    """A file of csrc/ as a shared library: from the wheel, or from the cache, or built now.
+
+    It holds its own CUDA runtime and knows nothing of torch, so its name rests on the source and
+    the flags alone, and finding it takes no compiler. A build leaves its build.log beside it.
+    """
+    sources = _sources.gather([file])
+    flags = [*_jit.nvcc_flags(target), *(f"-D{define}" for define in defines), *_LINK_FLAGS]
+    name = _jit.name_for(f"{label}_{target}", sources, flags)
+    if _jit.is_whole(packed := _paths.PREBUILT / f"{name}.so"):
+        return packed
+
+    def command(cuda: Path, _folder: Path) -> list[str]:
+        runtime = f'-L"{cuda / "lib"}"'  # Where pip's toolkit has it, and nvcc does not look.
+        return [str((cuda / "bin/nvcc").resolve()), *flags, runtime, file, "-o", f"{name}.so"]
+
+    return _jit.cached(name, target, sources, command)

@@ -10,7 +10,8 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ import torch
 _CAPABILITIES = ("8.0", "8.6", "8.7", "8.8", "8.9", "9.0a", "10.0a", "10.3a", "12.0", "12.1")
 TARGETS = {each.rstrip("a"): each.replace(".", "") for each in _CAPABILITIES}
 PTX_TARGET = "compute_80"  # The portable kernel as PTX, which the driver compiles for any GPU.
+# Hidden symbols keep two builds in one process from sharing their inline variables.
+HOST_FLAGS = ("-O2", "-fvisibility=hidden")
 
 
 def targets(device: torch.device | None = None) -> list[str]:
@@ -50,7 +53,8 @@ def nvcc_flags(target: str) -> list[str]:
     code = target if target == PTX_TARGET else f"sm_{target}"
     gencode = f"-gencode=arch={code.replace('sm', 'compute')},code={code}"
     threads = ["--split-compile=16"] if target == "90a" else []  # It has the most configs.
-    return [gencode, f"-DNVFP4_ARCH={arch(target)}", "-std=c++17", "-Xptxas=-v", *threads]
+    common = ["-I.", "-std=c++17", "-Xptxas=-v", f"-Xcompiler={','.join(HOST_FLAGS)}"]
+    return [gencode, f"-DNVFP4_ARCH={arch(target)}", *common, *threads]
 
 
 def toolkit(target: str = "100a") -> tuple[Path, str]:
@@ -82,108 +86,105 @@ def cache_root() -> Path:
     return root.resolve() / "nvfp4_dual_gemm"
 
 
-def build(
-    target: str,
-    sources: Mapping[str, str],
-    launcher: str | None,
-    kernels: Sequence[str],
-    defines: Sequence[str] = (),
-) -> Path:
-    """The shared library made of `sources`, from the cache if it is there. Threads may race here.
-
-    g++ compiles `launcher`, and nvcc the `kernels` as one unit, each with `defines` (NAME=value).
-    """
-    if torch.version.cuda is None:
-        raise RuntimeError(f"nvfp4_dual_gemm needs a CUDA build of torch, not {torch.__version__}")
-    cuda, version = toolkit(target)
-    sources = {file: text.lstrip("\n") for file, text in sources.items()}
-    # Hidden symbols keep two builds in one process from sharing their inline variables.
-    host = ["-O2", "-fvisibility=hidden"]
-    both = ["-I.", *(f"-D{define}" for define in defines)]
-    # torch would forbid conversions that plain nvcc allows.
-    device = [f"-U__CUDA_NO_{name}_CONVERSIONS__" for name in ("HALF", "BFLOAT16")]
-    recipe = {
-        "cpp_sources": f'#include "{launcher}"' if launcher else "",
-        "cuda_sources": [f'#include "{file}"' for file in kernels],
-        "extra_cflags": host + both,
-        "extra_cuda_cflags": [*nvcc_flags(target), f"-Xcompiler={','.join(host)}", *device, *both],
-    }
-    identity = repr((sources, recipe, cuda, version, torch.__version__, cache_root()))
-    name = f"nvfp4_{target}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-    library = cache_root() / name / f"{name}.so"
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keeps other threads and processes out of a folder of the cache."""
     try:
-        if not _is_whole(library):
-            library.parent.mkdir(parents=True, exist_ok=True)
-            with open(library.with_name("lock"), "w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)  # Unlike a lock file, it dies with its owner.
-                if not _is_whole(library):
-                    _compile(library, sources, recipe, cuda)
+        folder.mkdir(parents=True, exist_ok=True)
+        with open(folder / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Unlike a lock file, it dies with its owner.
+            yield
     except OSError as error:
         raise RuntimeError(
             f"nvfp4_dual_gemm cannot build in {cache_root()}: {error}. "
             "Set TORCH_EXTENSIONS_DIR to a folder on a local disk."
         ) from error
+
+
+def name_for(label: str, *inputs: object) -> str:
+    return f"{label}_{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
+
+
+def is_whole(library: Path) -> bool:
+    """A library ends with its own hash, since loading a damaged one can kill the process."""
+    image = library.read_bytes() if os.path.isfile(library) else b""
+    return image[-32:] == hashlib.sha256(image[:-32]).digest()
+
+
+def cached(
+    name: str, target: str, sources: Mapping[str, str], command: Callable[[Path, Path], list[str]]
+) -> Path:
+    """name.so from the cache. If it is not there, `command(toolkit, folder)` must make it.
+
+    That runs in a new folder with `sources` in it, so the library appears whole or not at all.
+    """
+    library = cache_root() / name / f"{name}.so"
+    if is_whole(library):
+        return library
+    cuda, log = toolkit(target)[0], library.with_name("build.log")
+    environment = os.environ | {
+        "CUDA_HOME": str(cuda),
+        "PYTORCH_NVCC": f"'{(cuda / 'bin/nvcc').resolve()}'",  # conda's fails through its link.
+        "PATH": f"{os.environ.get('PATH', os.defpath)}:{sysconfig.get_path('scripts')}",
+        "PYTHONPATH": ":".join(map(os.path.abspath, sys.path)),
+    }
+    with holding(library.parent):
+        if is_whole(library):
+            return library
+        for abandoned in library.parent.glob("tmp*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        with tempfile.TemporaryDirectory(dir=library.parent) as folder, log.open("w") as out:
+            for file, text in sources.items():
+                Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, file).write_text(text.lstrip("\n"), encoding="utf-8")
+            words = command(cuda, Path(folder))
+            if subprocess.call(words, cwd=folder, env=environment, stdout=out, stderr=out):
+                errors = re.findall(r"(?im)^.*(?:error ?:|fatal|not found).*", log.read_text())
+                raise RuntimeError(
+                    f"nvfp4_dual_gemm failed to build with the toolkit in {cuda}. It needs ninja "
+                    "and a g++ that this nvcc accepts. CUDA_HOME picks another toolkit, and "
+                    f"TORCH_EXTENSIONS_DIR another folder. From {log}:\n" + "\n".join(errors[:20])
+                )
+            built = Path(folder, library.name)
+            image = built.read_bytes()
+            built.write_bytes(image + hashlib.sha256(image).digest())
+            built.replace(library)
     return library
+
+
+def build(target: str, sources: Mapping[str, str], launcher: str, kernels: Sequence[str]) -> Path:
+    """A torch extension, by load_inline: g++ compiles `launcher`, and nvcc the `kernels`."""
+    if torch.version.cuda is None:
+        raise RuntimeError(f"nvfp4_dual_gemm needs a CUDA build of torch, not {torch.__version__}")
+    recipe = {
+        "cpp_sources": f'#include "{launcher}"',
+        "cuda_sources": [f'#include "{file}"' for file in kernels],
+        "extra_cflags": [*HOST_FLAGS, "-I."],
+        "extra_cuda_cflags": nvcc_flags(target),
+        "with_cuda": True,
+        "no_implicit_headers": True,
+        "is_python_module": False,
+        "verbose": True,
+    }
+    settings = torch.__version__, os.environ.get("CUDA_HOME"), cache_root()
+    name = name_for(f"nvfp4_{target}", sources, recipe, settings)
+
+    def in_a_child(cuda: Path, folder: Path) -> list[str]:
+        """torch fixes its CUDA_HOME at import, and needs a sys.stdout."""
+        arguments = recipe | {"name": name, "build_directory": str(folder)}
+        if runtime := next(cuda.glob("lib*/libcudart.so.*"), None):
+            (folder / "libcudart.so").symlink_to(runtime)  # pip's toolkit lacks this name.
+            arguments["extra_ldflags"] = ["-L.", f"'-Wl,-rpath,{runtime.parent}'"]
+        script = (
+            "import json, sys; from torch.utils.cpp_extension import load_inline\n"
+            "load_inline(**json.loads(sys.argv[1]))"
+        )
+        return [sys.executable, "-c", script, json.dumps(arguments)]
+
+    return cached(name, target, sources, in_a_child)
 
 
 def load(library: Path) -> Any:
     """The operators that `library` registers under the name TORCH_EXTENSION_NAME."""
     torch.ops.load_library(str(library))
     return getattr(torch.ops, library.stem)
-
-
-def _is_whole(library: Path) -> bool:
-    """A library ends with its own hash, since loading a damaged one can kill the process."""
-    image = library.read_bytes() if library.exists() else b""
-    return image[-32:] == hashlib.sha256(image[:-32]).digest()
-
-
-def _compile(library: Path, sources: Mapping[str, str], recipe: dict[str, Any], cuda: Path) -> None:
-    """Runs load_inline in a new folder, so that `library` appears whole or not at all.
-
-    It runs in a child, because torch fixes its CUDA_HOME at import and needs a sys.stdout.
-    """
-    for abandoned in library.parent.glob("tmp*"):
-        shutil.rmtree(abandoned, ignore_errors=True)
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        for file, text in sources.items():
-            Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, file).write_text(text, encoding="utf-8")
-        link_flags = []
-        if runtime := next(cuda.glob("lib*/libcudart.so.*"), None):
-            Path(folder, "libcudart.so").symlink_to(runtime)  # pip's toolkit lacks this name.
-            link_flags = ["-L.", f"'-Wl,-rpath,{runtime.parent}'"]
-        arguments = recipe | {
-            "name": library.stem,
-            "build_directory": folder,
-            "extra_ldflags": link_flags,
-            "with_cuda": True,
-            "no_implicit_headers": True,
-            "is_python_module": False,
-            "verbose": True,
-        }
-        environment = os.environ | {
-            "CUDA_HOME": str(cuda),
-            "PYTORCH_NVCC": f"'{(cuda / 'bin/nvcc').resolve()}'",  # conda's fails through its link.
-            "PATH": f"{os.environ.get('PATH', os.defpath)}:{sysconfig.get_path('scripts')}",
-            "PYTHONPATH": ":".join(map(os.path.abspath, sys.path)),
-        }
-        script = (
-            "import json, sys; from torch.utils.cpp_extension import load_inline\n"
-            "load_inline(**json.loads(sys.argv[1]))"
-        )
-        log = library.with_name("build.log")
-        with log.open("w") as output:
-            command = [sys.executable, "-c", script, json.dumps(arguments)]
-            child = subprocess.run(command, env=environment, stdout=output, stderr=output)
-        if child.returncode:
-            errors = re.findall(r"(?im)^.*(?:error ?:|fatal|not found).*", log.read_text())
-            raise RuntimeError(
-                f"nvfp4_dual_gemm failed to build with the toolkit in {cuda}. It needs ninja and a "
-                "g++ that this nvcc accepts. CUDA_HOME picks another toolkit, and "
-                f"TORCH_EXTENSIONS_DIR another folder. From {log}:\n" + "\n".join(errors[:20])
-            )
-        built = Path(folder, library.name)
-        image = built.read_bytes()
-        built.write_bytes(image + hashlib.sha256(image).digest())
-        built.replace(library)

@@ -12,6 +12,7 @@ ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.p
 CSRC = ROOT / "csrc"
 SUBMISSION = ROOT / "submission.py"
 BUILDER = _PACKAGE / "_jit.py"
+PREBUILT = _PACKAGE / "_prebuilt"  # The binaries that `make wheel` packs.
 
 
 def import_file(path: Path, name: str) -> ModuleType:
@@ -34,12 +35,3 @@ def submission() -> ModuleType:
 def reference() -> ModuleType:
     """Our reference.py, whatever else goes by that name."""
     return import_file(ROOT / "reference.py", "_nvfp4_reference")
-
-
-def cache_dir() -> Path:
-    """The folder for build products, under TORCH_EXTENSIONS_DIR if that is set."""
-    from nvfp4_dual_gemm._jit import cache_root  # It imports torch, which `bundle` does without.
-
-    folder = cache_root()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder

@@ -33,8 +33,8 @@ struct ToFloat16 {
 #endif
   }
 
-  // The 8 codes of a word, times the first or second of `scales`. Register i holds codes i and i
-  // + 4.
+  // The 8 codes of a word, times the first or second of `scales`.
+  // Register i holds codes i and i + 4.
   __device__ static uint4 word(uint32_t codes, Pair scales, bool second) {
     const Pair scale = second ? __high2half2(scales) : __low2half2(scales);
     const auto finish = [scale](uint32_t bits) {
@@ -50,7 +50,7 @@ struct ToFloat16 {
   }
 };
 
-// How a kernel that decodes is to treat its activations. The library has 16-bit formats too.
+// Tokens in NVFP4, and how a kernel that decodes is to treat them. Compare core/tokens_16bit.cuh.
 struct Nvfp4 {
   static constexpr bool kPacked = true;
   using Decode = ToFloat16;

@@ -1,4 +1,4 @@
-// What the TMA kernels' pipelines share. A stage is 256 of K, loaded as one; a step is 64 of K.
+// What the kernels' pipelines share. A stage is 256 of K, loaded as one; a step is 64 of K.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,6 @@
 // Where a thread is in its warp, cluster and grid, and the barriers among those.
 // PTX ISA, "Parallel Synchronization and Communication Instructions", "mapa" and "st.async".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#parallel-synchronization-and-communication-instructions-barrier-cluster
 #pragma once
 
 #include <cstdint>

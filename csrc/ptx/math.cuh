@@ -1,5 +1,6 @@
 // Special functions, conversions, and a logic instruction that the compiler would split up.
 // PTX ISA, "Floating Point Instructions", "cvt" and "lop3".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#floating-point-instructions
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,6 @@
 // mbarrier: a phase ends when its arrivals and its announced bytes are all in.
 // PTX ISA, "Parallel Synchronization and Communication Instructions: mbarrier".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#contents-of-the-mbarrier-object
 #pragma once
 
 #include <cstdint>

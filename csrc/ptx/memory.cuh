@@ -1,5 +1,6 @@
 // Memory accesses, fences and CTA barriers. A shared address is always a uint32_t.
 // PTX ISA, "Data Movement and Conversion Instructions", "stmatrix", "membar / fence" and "bar".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#cache-operators
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
 // sm_80's tensor cores and asynchronous copies. PTX ISA, "mma" and "cp.async".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-instructions-mma
 #pragma once
 
 #include <cuda_fp16.h>

@@ -1,5 +1,6 @@
 // Blackwell's tensor cores and tensor memory (TMEM), always for a pair of CTAs (cta_group::2).
 // PTX ISA, "TensorCore 5th Generation Family Instructions".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-mma-instructions
 //
 // TMEM is 128 lanes by 512 columns of 32-bit cells in each CTA. An address is lane << 16 | column.
 #pragma once

@@ -1,4 +1,5 @@
 // The descriptors that tcgen05 instructions take (PTX ISA, tcgen05, "Matrix Descriptors").
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-matrix-descriptors
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,6 @@
 // The loads and barrier operations through which the two CTAs of a tcgen05 pair work as one.
 // PTX ISA, "cp.async.bulk.tensor" (.cta_group), "cp.async.bulk.prefetch.tensor" and "mbarrier".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#data-movement-and-conversion-instructions-cp-async-bulk-tensor
 #pragma once
 
 #include <cuda.h>

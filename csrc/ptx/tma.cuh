@@ -1,5 +1,6 @@
 // TMA: copies of one box of a tensor map.
 // PTX ISA, "Data Movement and Conversion Instructions: Asynchronous copy".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#data-movement-and-conversion-instructions-cp-async-bulk-tensor
 #pragma once
 
 #include <cuda.h>

@@ -1,5 +1,6 @@
 // Hopper's warpgroup MMA, with A in registers and B in shared memory, and the register budget.
 // PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate" and "setmaxnreg".
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#asynchronous-warpgroup-level-matrix-instructions-wgmma-mma
 #pragma once
 
 #include <cuda_fp16.h>

@@ -14,7 +14,7 @@ from nvfp4_dual_gemm._bench.timing import Call
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    return ctypes.CDLL(str(_build.build(None, ["bench/read.cu"], _build.target())))
+    return ctypes.CDLL(str(_build.binary("read", "bench/read.cu", _build.target())))
 
 
 def checked_calls(inputs: Sequence[Data]) -> list[Call]:

@@ -1,4 +1,4 @@
-"""Reads and writes an architecture's dispatch table, csrc/contest/smXX_table.h."""
+"""Reads and writes an architecture's dispatch table, csrc/ops/contest/smXX_table.h."""
 
 import re
 from collections.abc import Mapping
@@ -13,14 +13,14 @@ _FILE = """\
 // The config for each listed shape on {family}. `nvfp4-dual-gemm tune` rewrites this file.
 #pragma once
 
-#include "core/config.h"
+#include "host/config.h"
 
-namespace nvfp4::{arch} {{
+namespace nvfp4 {{
 
-constexpr Choice kTable[] = {{
+const std::vector<TableRow> kTable = {{
 {rows}}};
 
-}}  // namespace nvfp4::{arch}
+}}  // namespace nvfp4
 """
 _FAMILIES = {"sm90": "Hopper", "sm100": "Blackwell"}
 
@@ -36,7 +36,7 @@ def path_for(arch: int) -> Path:
             "only Hopper and Blackwell have a table to tune, and this build has the portable "
             "kernel alone, which chooses its config by estimate"
         )
-    return _paths.CSRC / "contest" / f"sm{arch}_table.h"
+    return _paths.CSRC / "ops/contest" / f"sm{arch}_table.h"
 
 
 def parse(text: str) -> dict[Shape, Row]:
@@ -54,4 +54,4 @@ def render(arch: str, rows: Mapping[Shape, Row]) -> str:
         f"    {entry:<{width}}  // {row.origin}\n"
         for entry, row in zip(entries, rows.values(), strict=True)
     ]
-    return _FILE.format(arch=arch, family=_FAMILIES[arch], rows="".join(lines))
+    return _FILE.format(family=_FAMILIES[arch], rows="".join(lines))

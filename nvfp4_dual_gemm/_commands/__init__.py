@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from nvfp4_dual_gemm import _jit
 from nvfp4_dual_gemm._bench.shapes import Shape
 from nvfp4_dual_gemm._commands import child
+from nvfp4_dual_gemm._commands.bundle import ALONE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -65,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     cost = command("cost", "count what a Blackwell kernel does, with no GPU")
     tune = command("tune", "time every config on this GPU and rewrite the dispatch table")
     bundle = command("bundle", "write the builder and the contest's CUDA into submission.py")
+    build = command("build", "compile the library's kernels beforehand, with or without a GPU")
 
     for each, parse, form, default in (
         (check, Shape.parse, "MxNxK[xL]", "the contest's 13"),
@@ -111,4 +114,17 @@ def _parser() -> argparse.ArgumentParser:
     for each in (bench, cost):
         each.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     bundle.add_argument("--check", action="store_true", help="write nothing; fail if it is stale")
+    bundle.add_argument(
+        "--target", choices=ALONE, help="keep that GPU's kernel alone, with every comment"
+    )
+    bundle.add_argument("--output", type=Path, metavar="FILE", help="(default: submission.py)")
+    build.add_argument(
+        "--target",
+        dest="targets",
+        action="extend",
+        nargs="+",
+        choices=(*_jit.TARGETS.values(), _jit.PTX_TARGET),
+        help="one or more (default: this GPU's)",
+    )
+    build.add_argument("--output", type=Path, metavar="FOLDER", help="copy them there too")
     return parser

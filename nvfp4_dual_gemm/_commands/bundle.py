@@ -1,19 +1,30 @@
-"""`bundle`: writes the builder, and the CUDA that the contest needs, into submission.py."""
+"""`bundle`: writes the contest's CUDA, and the builder, into submission.py or a file like it."""
 
 import re
 from pathlib import Path
 
 from nvfp4_dual_gemm import _paths, _sources
+from nvfp4_dual_gemm._commands import packing
 from nvfp4_dual_gemm._sources import CONTEST_KERNELS, CONTEST_LAUNCHER
 
 MAX_BYTES = 160_000  # About what the smallest of the contest's runners takes.
 
+# The GPU and the root of the kernels, for each file that serves one target alone.
+ALONE = {"100a": ("a B200", "ops/contest/b200.cu")}
+
+# What a reader came for, in the order in which to read it. It keeps its comments in any bundle.
+_FIRST = (
+    *(f"kernels/sm100/{name}" for name in ("kernel", "tile", "loader", "multiply", "output", "")),
+    "epilogues/",
+    "ptx/tcgen05",
+    "host/tensor_map.h",
+)
+_ANY_GPU = "Ampere or any later GPU"
 _MARKER = "# The rest is generated"
 _GENERATED = '''\
-{builder}
-
 SOURCES: dict[str, str] = {{}}
 {sources}
+{builder}{targets}
 
 @cache
 def operators() -> Any:
@@ -39,11 +50,12 @@ _RULES = {
 _CUDA_RULES = _RULES | {re.compile('"""'): "three quotes would end the string that holds this file"}
 
 
-def run(check: bool) -> bool:
-    path = _paths.SUBMISSION
-    text = path.read_text(encoding="utf-8")
-    fresh = _bundled(text)
-    if fresh == text:
+def run(check: bool, target: str | None, output: Path | None) -> bool:
+    path = output or _paths.SUBMISSION
+    if target and path.resolve() == _paths.SUBMISSION.resolve():
+        raise RuntimeError(f"--target needs an --output other than {path}, which serves any GPU")
+    fresh = _bundled(_paths.SUBMISSION.read_text(encoding="utf-8"), target)
+    if path.is_file() and path.read_bytes() == fresh.encode():
         print(f"{path} is up to date")
     elif check:
         raise RuntimeError(f"{path} is stale: run `nvfp4-dual-gemm bundle`")
@@ -53,14 +65,15 @@ def run(check: bool) -> bool:
     return True
 
 
-def _bundled(submission: str) -> str:
-    """What submission.py should hold. Raises if the leaderboard would refuse that."""
+def _bundled(submission: str, target: str | None) -> str:
+    """What the file should hold. Raises if the leaderboard would refuse that."""
     marker = re.search(rf"(?m)^{_MARKER}.*\n", submission)
     if not marker:
         raise RuntimeError(f'{_paths.SUBMISSION} lacks the line that begins "{_MARKER}"')
     by_hand = submission[: marker.end()]
     builder = _paths.BUILDER.read_text(encoding="utf-8")
-    sources = _sources.gather([CONTEST_LAUNCHER, CONTEST_KERNELS])
+    gpu, kernels = ALONE[target] if target else (_ANY_GPU, CONTEST_KERNELS)
+    sources = _sources.gather([kernels, CONTEST_LAUNCHER])
 
     offences = _offences(_paths.SUBMISSION, by_hand, _RULES)
     offences += _offences(_paths.BUILDER, builder, _RULES)
@@ -69,24 +82,25 @@ def _bundled(submission: str) -> str:
     if offences:
         raise RuntimeError("\n".join(["cannot bundle:", *offences]))
 
-    fresh = by_hand + _GENERATED.format(
+    if not target:
+        sources = packing.packed(sources, lambda file: file.startswith(_FIRST))
+    texts = dict(sorted(sources.items(), key=lambda source: _place(source[0])))
+    only = f'\n\nTARGETS = {{gpu: each for gpu, each in TARGETS.items() if each == "{target}"}}\n'
+    fresh = by_hand.replace(_ANY_GPU, gpu) + _GENERATED.format(
+        sources="".join(f'\nSOURCES["{file}"] = r"""\n{text}"""\n' for file, text in texts.items()),
         builder=builder,
-        sources="".join(
-            f'\nSOURCES["{file}"] = r"""\n{_abridged(file, text)}"""\n'
-            for file, text in sources.items()
-        ),
+        targets=only if target else "",
         launcher=CONTEST_LAUNCHER,
-        kernels=CONTEST_KERNELS,
+        kernels=kernels,
     )
     if len(fresh) > MAX_BYTES:
         raise RuntimeError(f"the bundle must fit {MAX_BYTES} bytes, but would take {len(fresh)}")
     return fresh
 
 
-def _abridged(file: str, text: str) -> str:
-    """There is room for the Blackwell kernel's comments. Other files keep only their first line."""
-    keeps_comments = file.startswith(("sm100/", "epilogue/"))
-    return re.sub("  // namespace.*" if keeps_comments else r"\n *//.*|  +//.*", "", text)
+def _place(file: str) -> tuple[int, bool, str]:
+    rank = next((i for i, start in enumerate(_FIRST) if file.startswith(start)), len(_FIRST))
+    return rank, not file.startswith("kernels/"), file
 
 
 def _offences(path: Path, text: str, rules: dict[re.Pattern[str], str]) -> list[str]:

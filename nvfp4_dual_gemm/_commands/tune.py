@@ -111,7 +111,7 @@ def _measure(library: Path, config: str, shape: Shape) -> float:
     try:
         calls = timing.checked_calls(kernel, shape, timing.make_inputs(shape, timing.CONTEST))
     except RuntimeError as error:
-        if f"{config} declines" in str(error):  # The words of csrc/core/dispatch.cuh.
+        if f"{config} declines" in str(error):  # The words of csrc/host/dispatch.h.
             return math.inf
         raise
     return timing.time_calls({config: calls}, timing.CONTEST)[config].us

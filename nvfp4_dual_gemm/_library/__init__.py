@@ -1,6 +1,6 @@
 """The PyTorch library. Its public names are those of the package.
 
-registry.py defines the torch operators, which run cpu.py or the kernels that native.py loads.
+registry.py defines the torch operators, which run cpu.py, or kernels.py on a GPU (gpu.py).
 operators.py has the functions that users call. The layers are linear.py, swiglu.py and experts.py:
 each keeps its weights in packed.py's PackedWeight and its options in layer.py's Layer, and reads
 tensors through checkpoint/.

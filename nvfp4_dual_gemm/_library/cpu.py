@@ -7,21 +7,18 @@ from . import arithmetic, rules
 from .layout import to_blocked
 
 
-def _factor(name: str, t: Tensor | None, value: float) -> Tensor:
-    rules.require_factor(name, t)
+def _factor(t: Tensor | None, value: float = 1.0) -> Tensor:
+    """One for the whole product, or one for each column."""
     factor = torch.tensor(value, dtype=torch.float32, device="cpu")
-    return factor if t is None else factor * t.reshape(())
+    return factor if t is None else factor * t.squeeze()
 
 
 def _values(a: Tensor, sfa: Tensor | None) -> Tensor:
     return a.float() if sfa is None else arithmetic.dequantize(a, sfa)
 
 
-def _deliver(result: Tensor, out_dtype: torch.dtype, out: Tensor | None) -> Tensor | None:
-    if out is None:
-        return result.to(out_dtype)
-    out.copy_(result)
-    return None
+def _deliver(result: Tensor, out_dtype: torch.dtype, out: Tensor | None) -> Tensor:
+    return result.to(out_dtype) if out is None else out.copy_(result)
 
 
 def gated_gemm(
@@ -40,11 +37,12 @@ def gated_gemm(
     limit: float | None,
     out_dtype: torch.dtype,
     out: Tensor | None = None,
-) -> Tensor | None:
-    rules.require_product(a, sfa, {"b1": (b1, sfb1), "b2": (b2, sfb2)}, row_factors, out_dtype, out)
+) -> Tensor:
+    weights = {"1": (b1, sfb1, alpha1), "2": (b2, sfb2, alpha2)}
+    rules.checked_product(a, sfa, weights, row_factors, None, out_dtype, out)
     rules.require_gate(activation, limit)
-    factor1 = _factor("alpha1", alpha1, value1)
-    factor2 = _factor("alpha2", alpha2, value2)
+    factor1 = _factor(alpha1, value1)
+    factor2 = _factor(alpha2, value2)
     values = _values(a, sfa)
     gate = arithmetic.product(values, arithmetic.dequantize(b1, sfb1), factor1, row_factors)
     up = arithmetic.product(values, arithmetic.dequantize(b2, sfb2), factor2, row_factors)
@@ -62,14 +60,9 @@ def gemm(
     bias: Tensor | None,
     out_dtype: torch.dtype,
     out: Tensor | None = None,
-) -> Tensor | None:
-    rules.require_product(a, sfa, {"b": (b, sfb)}, row_factors, out_dtype, out)
-    if bias is not None:
-        rules.require_output_like("bias", bias, out_dtype, "(N)", b.shape[0])
-    if rules.is_by_column(alpha, len(b)):
-        factor = alpha * _factor("alpha", None, value)
-    else:
-        factor = _factor("alpha", alpha, value)
+) -> Tensor:
+    rules.checked_product(a, sfa, {"": (b, sfb, alpha)}, row_factors, bias, out_dtype, out)
+    factor = _factor(alpha, value)
     result = arithmetic.product(_values(a, sfa), arithmetic.dequantize(b, sfb), factor, row_factors)
     return _deliver(result if bias is None else result + bias, out_dtype, out)
 
@@ -92,11 +85,17 @@ def experts(
     limit: float | None,
     all_experts: int = 0,
 ) -> Tensor:
-    projections = {"up": (up, up_scales, up_factors), "down": (down, down_scales, down_factors)}
-    if gate is not None and gate_scales is not None and gate_factors is not None:
-        projections = {"gate": (gate, gate_scales, gate_factors), **projections}
-    rules.require_experts(x, expert_ids, weights, projections, first_expert)
-    rules.require_gate(activation, limit, gated=gate is not None)
+    stacks = gate, gate_scales, gate_factors, up, up_scales, up_factors
+    projections = rules.checked_experts(
+        x,
+        expert_ids,
+        weights,
+        (*stacks, down, down_scales, down_factors),
+        first_expert,
+        activation,
+        limit,
+        all_experts,
+    )
 
     def project(name: str, expert: int, rows: Tensor) -> Tensor:
         codes, scales, factor = (t[expert] for t in projections[name])
@@ -118,9 +117,8 @@ def experts(
 
 def quantize(x: Tensor, global_scale: Tensor | None, value: float) -> tuple[Tensor, Tensor]:
     rules.require_tokens(x)
-    codes, scales = arithmetic.quantize(
-        x.contiguous(), _factor("global_scale", global_scale, value)
-    )
+    rules.require_factor("global_scale", global_scale)
+    codes, scales = arithmetic.quantize(x.contiguous(), _factor(global_scale, value))
     return codes, to_blocked(scales).view(torch.float8_e4m3fn)
 
 
@@ -130,8 +128,9 @@ def quantize_tokens(
     rules.require_tokens(x)
     fixed = torch.zeros((), dtype=torch.float32, device="cpu")
     for name, factor in (("fixed1", fixed1), ("fixed2", fixed2)):
+        rules.require_factor(name, factor)
         if factor is not None:
-            fixed = fixed.fmax(_factor(name, factor, 1.0))
+            fixed = fixed.fmax(_factor(factor))
     factors = arithmetic.token_factors(x, fixed)
     codes, scales = arithmetic.quantize(x.contiguous(), factors, arithmetic.E4M3_MIN)
     return codes, to_blocked(scales).view(torch.float8_e4m3fn), factors

@@ -5,14 +5,13 @@ A schema has no union of tensor and float, so each factor is an optional tensor 
 
 import re
 from collections.abc import Callable
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
-from . import cpu, gradients, rules
+from . import cpu, gpu, gradients, rules
 from .layout import GROUP, blocked_size
 
 Function = Callable[..., Any]
@@ -20,45 +19,61 @@ Function = Callable[..., Any]
 _library = torch.library.Library("nvfp4_dual_gemm", "DEF")
 
 
-def _native() -> ModuleType:
-    """Imported late, since it imports the builder, whose own import of torch may have led here."""
-    return import_module(".native", __package__)
-
-
-_library.define("_unit(str unit, ScalarType activations, Device device) -> str")
-_library.impl("_unit", lambda *given: _native().unit_for(*given), "CompositeExplicitAutograd")
-
-
-def _define(schema: str, fake: Function, anywhere: Function) -> Any:
-    """`anywhere` runs on every device that has no implementation of its own."""
+def _define(schema: str, fake: Function) -> Function:
+    """The operator that cpu.py and kernels.py implement under its name, less any "_out"."""
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.nvfp4_dual_gemm, name).default
-    _library.impl(name, anywhere, "CompositeExplicitAutograd")
+    on_cpu, on_gpu = (getattr(owner, name.removesuffix("_out")) for owner in (cpu, gpu.KERNELS))
     if name.endswith("_out"):
+        on_cpu, on_gpu = _returning_nothing(on_cpu), _returning_nothing(on_gpu)
         _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     else:
         gradients.refuse_backward(name)
+
+    def anywhere_else(*arguments: Any) -> None:
+        for argument, t in zip(re.findall(r"(\w+)(?=[,=]|\) ->)", schema), arguments, strict=False):
+            if isinstance(t, Tensor):
+                rules.require_dense(argument, t)
+                if t.device.type not in ("cpu", "cuda") or t.is_quantized:
+                    rules.refuse(f"{argument} must be a CPU or CUDA tensor, but is a {t.type()}")
+        rules.refuse(f"{name} must be given plain CPU or CUDA tensors")
+
+    _library.impl(name, anywhere_else, "CompositeExplicitAutograd")
+    _library.impl(name, torch.no_grad()(on_cpu), "CPU")
+    _library.impl(name, on_gpu, "CUDA")
     torch.library.register_fake(operator, fake, lib=_library)
-    return operator
 
-
-def _define_kernel(schema: str, fake: Function, on_cpu: Function) -> Any:
-    """An operator that csrc/library/launcher.cpp implements for CUDA, once that is loaded."""
-    name = schema.partition("(")[0]
-
-    def first_call(*arguments: Any) -> Any:
-        names = re.findall(r"(\w+)(?:=0)?(?=, |\) ->)", schema)[: len(arguments)]
-        tensors = {n: t for n, t in zip(names, arguments, strict=True) if isinstance(t, Tensor)}
-        for argument, t in tensors.items():
-            rules.require_dense(argument, t)
-            if t.device.type not in ("cpu", "cuda") or t.is_quantized:
-                rules.refuse(f"{argument} must be a CPU or CUDA tensor, but is a {t.type()}")
-        _native().load_launcher(name, tensors)
+    def call(*arguments: Any) -> Any:
+        if _is_plain_gpu_call(arguments):
+            try:
+                return on_gpu(*arguments)
+            except (AttributeError, KeyError, TypeError):
+                pass  # An argument has the wrong type, and the dispatcher will say which.
         return operator(*arguments)
 
-    operator = _define(schema, fake, first_call)
-    _library.impl(name, torch.no_grad()(on_cpu), "CPU")
-    return operator
+    return call
+
+
+def _is_plain_gpu_call(arguments: tuple[Any, ...]) -> bool:
+    """Whether nothing would trace, record or intercept it.
+
+    The dispatcher could then only hand it to kernels.py, and would double the host's time.
+    """
+    return (
+        not torch.compiler.is_compiling()
+        and type(arguments[0]) is Tensor
+        and arguments[0].is_cuda
+        and not has_torch_function(arguments)
+        and not torch.jit.is_tracing()
+        and not gradients.are_wanted(*arguments)
+    )
+
+
+def _returning_nothing(function: Function) -> Function:
+    def wrapper(*arguments: Any) -> None:
+        function(*arguments)
+
+    return wrapper
 
 
 def _fake_product(a: Tensor, b: Tensor, *others: Any) -> Tensor:
@@ -77,10 +92,10 @@ def _fake_quantize(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     )
 
 
-def _define_product(name: str, arguments: str, on_cpu: Function) -> tuple[Any, Any]:
+def _define_product(name: str, arguments: str) -> tuple[Function, Function]:
     return (
-        _define_kernel(f"{name}({arguments}) -> Tensor", _fake_product, on_cpu),
-        _define_kernel(f"{name}_out({arguments}, Tensor(a!) out) -> ()", _fake_nothing, on_cpu),
+        _define(f"{name}({arguments}) -> Tensor", _fake_product),
+        _define(f"{name}_out({arguments}, Tensor(a!) out) -> ()", _fake_nothing),
     )
 
 
@@ -90,34 +105,29 @@ gated_gemm, gated_gemm_out = _define_product(
     "Tensor a, Tensor b1, Tensor b2, Tensor? sfa, Tensor sfb1, Tensor sfb2, "
     "Tensor? alpha1, Tensor? alpha2, float value1, float value2, Tensor? row_factors, "
     "str activation, float? limit, ScalarType out_dtype",
-    cpu.gated_gemm,
 )
 gemm, gemm_out = _define_product(
     "gemm",
     "Tensor a, Tensor b, Tensor? sfa, Tensor sfb, Tensor? alpha, float value, "
     "Tensor? row_factors, Tensor? bias, ScalarType out_dtype",
-    cpu.gemm,
 )
 # The weights are those of the experts whose ids start at first_expert, out of all_experts on all
 # ranks, where 0 means no others. Without a gate, the activation is relu2.
-experts = _define_kernel(
+experts = _define(
     "experts(Tensor x, Tensor expert_ids, Tensor weights, "
     "Tensor? gate, Tensor? gate_scales, Tensor? gate_factors, "
     "Tensor up, Tensor up_scales, Tensor up_factors, "
     "Tensor down, Tensor down_scales, Tensor down_factors, "
     "int first_expert, str activation, float? limit, int all_experts=0) -> Tensor",
     lambda x, *_: x.new_empty(x.shape),
-    cpu.experts,
 )
-quantize = _define_kernel(
+quantize = _define(
     "quantize(Tensor x, Tensor? global_scale, float value) -> (Tensor, Tensor)",
     _fake_quantize,
-    cpu.quantize,
 )
 # Returns codes, scales and row_factors. A row's factor is the larger of the fixed ones if that is
 # positive, and otherwise comes from the row. Block scales go down to 2^-9.
-quantize_tokens = _define_kernel(
+quantize_tokens = _define(
     "quantize_tokens(Tensor x, Tensor? fixed1, Tensor? fixed2) -> (Tensor, Tensor, Tensor)",
     lambda x, *_: (*_fake_quantize(x), x.new_empty(x.shape[0], dtype=torch.float32)),
-    cpu.quantize_tokens,
 )

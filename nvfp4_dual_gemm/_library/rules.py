@@ -1,12 +1,8 @@
-"""What the operators ask of CPU tensors.
-
-These are the rules of csrc/library/arguments.h, in the same words, less those on memory layout.
-tests/library/test_refusals.py holds both to one table.
-"""
+"""What the operators ask of their arguments on any device. See memory_rules.py too."""
 
 import math
-from collections.abc import Mapping
-from typing import NoReturn, TypeGuard
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, TypeGuard
 
 import torch
 from torch import Tensor
@@ -34,7 +30,7 @@ def _text(*dtypes: torch.dtype) -> str:
     return " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
 
 
-def _tuple(shape: tuple[int, ...]) -> str:
+def shape_text(shape: tuple[int, ...]) -> str:
     return f"({', '.join(map(str, shape))})"
 
 
@@ -51,12 +47,14 @@ def require_dtype(name: str, t: Tensor, *dtypes: torch.dtype) -> None:
 
 def require_rank(name: str, t: Tensor, rank: int, axes: str) -> None:
     if t.dim() != rank:
-        refuse(f"{name} must have shape {axes}, but has {_tuple(t.shape)}")
+        refuse(f"{name} must have shape {axes}, but has {shape_text(t.shape)}")
 
 
 def require_shape(name: str, t: Tensor, axes: str, *shape: int) -> None:
     if t.shape != shape:
-        refuse(f"{name} must have shape {axes} = {_tuple(shape)}, but has {_tuple(t.shape)}")
+        refuse(
+            f"{name} must have shape {axes} = {shape_text(shape)}, but has {shape_text(t.shape)}"
+        )
 
 
 def checked_size(name: str, axis: str, size: int, multiple_of: int = 1) -> int:
@@ -72,24 +70,26 @@ def require_blocked(name: str, t: Tensor, rows: int, k: int) -> None:
     if t.dim() not in (1, 2) or (size > 0 and t.shape == (rows, k // GROUP)):
         refuse(
             f"{name} must be blocked: pass row-major scales through to_blocked(), and flatten() "
-            f"any that are blocked already. It has shape {_tuple(t.shape)}"
+            f"any that are blocked already. It has shape {shape_text(t.shape)}"
         )
     if t.numel() != size:
         wanted = f"{size} elements for {rows} rows and K = {k}"
         refuse(f"{name} must have {wanted}, but has {t.numel()}")
 
 
-def require_factor(name: str, t: Tensor | None) -> None:
+def require_factor(name: str, t: Tensor | None, columns: int | None = None) -> None:
+    """With `columns`, there may be a factor for each."""
     if t is None:
         return
     require_dtype(name, t, torch.float32)
-    if t.numel() != 1:
-        refuse(f"{name} must have one element, but has shape {_tuple(t.shape)}")
+    if t.numel() != 1 and t.shape != (columns,):
+        wanted = "one element" + (f" or shape (N) = ({columns})" if columns else "")
+        refuse(f"{name} must have {wanted}, but has shape {shape_text(t.shape)}")
 
 
 def is_by_column(alpha: Tensor | None, n: int) -> TypeGuard[Tensor]:
     """Whether `gemm`'s alpha has a factor for each of its N columns."""
-    return alpha is not None and alpha.shape == (n,) and alpha.dtype == torch.float32
+    return alpha is not None and alpha.shape == (n,)
 
 
 def require_gate(activation: str, limit: float | None, gated: bool = True) -> None:
@@ -111,15 +111,16 @@ def require_tokens(x: Tensor, k_multiple: int = GROUP) -> None:
     checked_size("x", "K", x.shape[1], k_multiple)
 
 
-def require_product(
+def checked_product(
     a: Tensor,
     sfa: Tensor | None,
-    weights: Mapping[str, tuple[Tensor, Tensor]],
+    weights: Mapping[str, tuple[Tensor, Tensor, Tensor | None]],
     row_factors: Tensor | None,
+    bias: Tensor | None,
     out_dtype: torch.dtype,
     out: Tensor | None,
-) -> None:
-    """`weights` has the codes and scales of b, or of b1 and b2."""
+) -> tuple[int, int, int]:
+    """M, N and K. `weights` has codes, scales and alpha, by what follows "b" in their names."""
     packed = a.dtype in CODE_DTYPES
     if sfa is None:
         require(not packed, f"sfa must be given with an a of {_text(a.dtype)}, but is None")
@@ -132,13 +133,14 @@ def require_product(
     if sfa is not None:
         require_blocked("sfa", sfa, m, k)
 
-    first, (codes, _) = next(iter(weights.items()))
-    require_rank(first, codes, 2, "(N, K/2)")
-    n = checked_size(first, "N", codes.shape[0], N_MULTIPLE)
-    for name, (codes, scales) in weights.items():
-        require_dtype(name, codes, *CODE_DTYPES)
-        require_shape(name, codes, "(N, K/2)", n, k // 2)
-        require_blocked(f"sf{name}", scales, n, k)
+    first, (codes, *_) = next(iter(weights.items()))
+    require_rank(f"b{first}", codes, 2, "(N, K/2)")
+    n = checked_size(f"b{first}", "N", codes.shape[0], N_MULTIPLE)
+    for suffix, (codes, scales, alpha) in weights.items():
+        require_dtype(f"b{suffix}", codes, *CODE_DTYPES)
+        require_shape(f"b{suffix}", codes, "(N, K/2)", n, k // 2)
+        require_blocked(f"sfb{suffix}", scales, n, k)
+        require_factor(f"alpha{suffix}", alpha, None if suffix else n)
 
     if row_factors is not None:
         require(packed, "row_factors must be None with a 16-bit a, but is a tensor")
@@ -150,6 +152,9 @@ def require_product(
     )
     if out is not None:
         require_output_like("out", out, out_dtype, "(M, N)", m, n)
+    if bias is not None:
+        require_output_like("bias", bias, out_dtype, "(N)", n)
+    return m, n, k
 
 
 def require_output_like(name: str, t: Tensor, dtype: torch.dtype, axes: str, *shape: int) -> None:
@@ -159,14 +164,23 @@ def require_output_like(name: str, t: Tensor, dtype: torch.dtype, axes: str, *sh
     require_shape(name, t, axes, *shape)
 
 
-def require_experts(
+def checked_experts(
     x: Tensor,
     expert_ids: Tensor,
     weights: Tensor,
-    projections: Mapping[str, tuple[Tensor, Tensor, Tensor]],
+    stacks: Sequence[Any],
     first_expert: int,
-) -> None:
-    """`projections` has the codes, scales and factors of gate, up and down."""
+    activation: str,
+    limit: float | None,
+    all_experts: int,
+) -> dict[str, Sequence[Tensor]]:
+    """The codes, scales and factors of any gate, up and down, which `stacks` has in that order."""
+    projections = {"gate": stacks[:3], "up": stacks[3:6], "down": stacks[6:9]}
+    if absent := sum(t is None for t in projections["gate"]):
+        rule = "gate, gate_scales and gate_factors must all be None or all be tensors"
+        require(absent == 3, f"{rule}, but {absent} of them are None")
+        del projections["gate"]
+    require_gate(activation, limit, gated=not absent)
     require_tokens(x, K_MULTIPLE)
     tokens, k = x.shape
     require_dtype("expert_ids", expert_ids, torch.int64, torch.int32)
@@ -176,10 +190,8 @@ def require_experts(
     checked_size("expert_ids", "T * top", tokens * top)
     require_dtype("weights", weights, torch.float32, *HALF_DTYPES)
     require_shape("weights", weights, "(T, top)", tokens, top)
-    require(
-        0 <= first_expert <= MAX_SIZE,
-        f"first_expert must be from 0 to {MAX_SIZE}, but is {first_expert}",
-    )
+    for name, value in (("first_expert", first_expert), ("all_experts", all_experts)):
+        require(0 <= value <= MAX_SIZE, f"{name} must be from 0 to {MAX_SIZE}, but is {value}")
 
     first, (codes, *_) = next(iter(projections.items()))
     require_rank(first, codes, 3, "(E, N, K/2)")
@@ -194,3 +206,4 @@ def require_experts(
         require_shape(f"{name}_scales", scales, "(E, blocked)", count, size)
         require_dtype(f"{name}_factors", factors, torch.float32)
         require_shape(f"{name}_factors", factors, "(E)", count)
+    return projections

@@ -5,21 +5,18 @@ Where a function takes `**options`, they are the other fields of Source.
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from nvfp4_dual_gemm import _paths
+from nvfp4_dual_gemm._library.memory_rules import span_bytes
 from nvfp4_dual_gemm.emulator import binding, build
 from nvfp4_dual_gemm.emulator.binding import Memory, Value
 from nvfp4_dual_gemm.emulator.report import Departure, Report, judge
 from nvfp4_dual_gemm.emulator.report import Fault as Fault
 from nvfp4_dual_gemm.emulator.source import AnyPath, Source
 
-Alpha = float | torch.Tensor | None
-
-_WITH_FACTORS = Path(__file__).with_name("entries") / "factors.cu"
 _NAMES = ("a", "b1", "b2", "sfa_blocked", "sfb1_blocked", "sfb2_blocked", "c")
 
 
@@ -41,28 +38,17 @@ def run(
     *,
     source: AnyPath | None = None,
     config: str | None = None,
-    alpha1: Alpha = None,
-    alpha2: Alpha = None,
     **options: Any,
 ) -> Report:
-    """`call` on the contest's ten tensors.
-
-    `config` names one of ours. An alpha or a bfloat16 c takes the library's build of our kernels.
-    """
+    """`call` on the contest's ten tensors. `config` names one of ours."""
     if len(data) != 10:
         raise RuntimeError(f"data must hold the contest's ten tensors, but holds {len(data)}")
     tensors = dict(zip(_NAMES, (*data[:3], *data[6:]), strict=True))
     for name, tensor in tensors.items():
         _require_on_cpu(name, tensor)
-    extras = _factor("alpha1", alpha1) | _factor("alpha2", alpha2)
-    is_bfloat16 = tensors["c"].dtype == torch.bfloat16
-    if source is not None and (config is not None or extras):
-        raise RuntimeError("config and the alphas are for our kernel, not for a source")
-    if source is None and (extras or is_bfloat16):
-        source, extras["is_bfloat16"] = _WITH_FACTORS, is_bfloat16
-        if is_bfloat16:  # The contest's rules know only float16, whose layout it shares.
-            tensors["c"] = tensors["c"].view(torch.float16)
-    return call(source, {**tensors, **extras, "config": config}, **options)
+    if source is not None and config is not None:
+        raise RuntimeError("config is for our kernel, not for a source")
+    return call(source, {**tensors, "config": config}, **options)
 
 
 def call(
@@ -87,7 +73,7 @@ def call(
     for name, value in arguments.items():
         if isinstance(value, torch.Tensor):
             _require_on_cpu(name, value)
-            memory += [Memory(name, value.data_ptr(), binding.span_bytes(value), name in writable)]
+            memory += [Memory(name, value.data_ptr(), span_bytes(value), name in writable)]
     described = Source(source, **options)
     device = binding.device(build.library(described))
     with device.lock:
@@ -109,7 +95,7 @@ def cost(
 
 
 def config_names(**options: Any) -> list[str]:
-    return _ask(Source(**options), "dual_gemm_configs")
+    return _ask(Source(**options), "nvfp4_config_names")
 
 
 def ptx(source: AnyPath | None = None, csrc: AnyPath | None = None, **options: Any) -> str:
@@ -122,14 +108,6 @@ def unsupported(
 ) -> list[str]:
     """The instructions, reachable or not, that the emulator would refuse, each with the reason."""
     return sorted(set(_ask(Source(source, csrc=csrc, **options), "emulator_unsupported")))
-
-
-def _factor(name: str, alpha: Alpha) -> dict[str, Value]:
-    if not isinstance(alpha, torch.Tensor):
-        return {} if alpha is None else {f"{name}_value": float(alpha)}
-    if alpha.dtype != torch.float32 or alpha.numel() != 1:
-        raise RuntimeError(f"{name} must hold one float32, but is {alpha.dtype} {alpha.shape}")
-    return {name: alpha}
 
 
 def _ask(source: Source, function: str) -> list[str]:

@@ -71,12 +71,6 @@ def view_of(tensor: torch.Tensor, dtype: torch.dtype) -> TensorView:
     return TensorView(tensor.data_ptr(), name, 0, tensor.dim(), sizes, strides)
 
 
-def span_bytes(tensor: torch.Tensor) -> int:
-    """From a tensor's first byte to just past its last."""
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.element_size() if tensor.numel() else 0
-
-
 def pack(arguments: Mapping[str, Value]) -> Any:
     """What emulator_entry takes."""
     present = [_argument(name, value) for name, value in arguments.items() if value is not None]

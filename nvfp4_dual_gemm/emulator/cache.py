@@ -1,7 +1,6 @@
 """Folders of build products, each used by one process at a time and never with a damaged file."""
 
 import contextlib
-import fcntl
 import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,23 +21,15 @@ def folder(label: str, files: Mapping[str, str]) -> Iterator[Path]:
     Build tools go by dates, so a product that has changed since the last holder left is removed.
     """
     place = _jit.cache_root() / "emulator" / f"{label}-{digest(repr(files).encode())}"
-    with contextlib.ExitStack() as stack:
-        try:
-            place.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context(open(place / "holder", "w")), fcntl.LOCK_EX)
-            whole = _contents(place / "digests").split()
-            for product, found in _products(place).items():
-                if found not in whole:
-                    product.unlink()
-            for name, text in files.items():
-                if _contents(place / name) != text.encode():
-                    (place / name).parent.mkdir(parents=True, exist_ok=True)
-                    (place / name).write_bytes(text.encode())
-        except OSError as error:
-            raise RuntimeError(
-                f"the emulator cannot build in {place.parent}: {error}. "
-                "Set TORCH_EXTENSIONS_DIR to a folder on a local disk."
-            ) from error
+    with _jit.holding(place):
+        whole = _contents(place / "digests").split()
+        for product, found in _products(place).items():
+            if found not in whole:
+                product.unlink()
+        for name, text in files.items():
+            if _contents(place / name) != text.encode():
+                (place / name).parent.mkdir(parents=True, exist_ok=True)
+                (place / name).write_bytes(text.encode())
         try:
             yield place
         finally:

@@ -35,7 +35,7 @@ def made_up(config, shape):
 @pytest.fixture(params=["sm90", "sm100"])
 def path(request, tmp_path):
     name = f"{request.param}_table.h"
-    return shutil.copy(_paths.CSRC / "contest" / name, tmp_path / name)
+    return shutil.copy(_paths.CSRC / "ops/contest" / name, tmp_path / name)
 
 
 def test_only_timed_rows_change_and_they_name_the_gpu(path):

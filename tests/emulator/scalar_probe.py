@@ -10,7 +10,7 @@ import struct
 
 import torch
 
-from nvfp4_dual_gemm import _paths
+from nvfp4_dual_gemm import _jit
 
 # Each form names its operands by type: r and q are 32- and 64-bit words, h is 16 bits, and f, d, H
 # and B hold float32, float64, two float16 and two bfloat16. The result comes first.
@@ -121,7 +121,8 @@ void emulator_entry(const emu::Arguments& in) {{
                                  in.pointer<uint64_t>("c"));
 }}
 """
-    path = _paths.cache_dir() / f"scalar_probe_{hashlib.sha256(text.encode()).hexdigest()[:12]}.cu"
+    _jit.cache_root().mkdir(parents=True, exist_ok=True)
+    path = _jit.cache_root() / f"scalar_probe_{hashlib.sha256(text.encode()).hexdigest()[:12]}.cu"
     draft = path.with_suffix(f".{os.getpid()}")
     draft.write_text(text)
     return draft.replace(path)

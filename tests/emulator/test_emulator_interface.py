@@ -38,17 +38,6 @@ def test_our_kernel_is_the_default():
     assert reference.check_implementation(data, data[-1]) == (True, "")
 
 
-def test_factors_and_a_bfloat16_output():
-    data = cases.random_data(8, 16, 128)
-    a, b1, b2 = (
-        reference.decode(*(cases.bits(data[j])[..., 0] for j in (i, i + 3))) for i in range(3)
-    )
-    c = data[-1].bfloat16()
-    api.run(cases.replaced(data, cases.C, c), alpha1=0.5, alpha2=torch.tensor(-3.0))
-    expected = torch.nn.functional.silu(0.5 * a @ b1.T) * (-3 * a @ b2.T)
-    torch.testing.assert_close(c[..., 0], expected.bfloat16())
-
-
 def test_every_instruction_of_our_kernel_is_supported():
     assert "tcgen05.mma" in api.ptx()
     assert api.unsupported() == []
@@ -96,7 +85,6 @@ def test_bad_arguments_are_refused_by_name(stranger):
         (cases.replaced(data, 1, data[1].to("meta")), {}, "b1 must be a CPU tensor"),
         (cases.replaced(data, 2, None), {}, "b2 must be a CPU tensor"),
         (data, {"config": "none"}, "config must be one of"),
-        (data, {"alpha2": torch.ones(2)}, "alpha2 must hold one float32"),
         (data, {"arch": 75}, "arch must be one of"),
         (data, {"clusters": [5], "config": "256x64"}, "cluster 5 was asked for"),
         (data, {"source": "nowhere.cu"}, "nowhere.cu is no file"),

@@ -11,7 +11,7 @@ from nvfp4_dual_gemm import _build, _paths
 from nvfp4_dual_gemm.emulator import binding
 
 HARNESS = """
-#include "contest/arguments.h"
+#include "bindings/contest/arguments.h"
 extern "C" const char* check(const nvfp4::TensorView (&t)[7], int64_t* out) try {
   const nvfp4::Problem p = nvfp4::contest_problem(t);
   for (int64_t x : {p.m, p.n, p.k, p.l}) *out++ = x;

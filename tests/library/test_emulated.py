@@ -1,16 +1,12 @@
 """The quantise kernels in the emulator, alone and before a product, against the CPU."""
 
-from pathlib import Path
-
 import pytest
 import torch
-from library_data import Problem, assert_close, hard_rows, linears, nans, randn, same_bits
+from library_data import Problem, assert_close, hard_rows, linears, randn, same_bits
 
-import units
+import products
 from nvfp4_dual_gemm import NVFP4SwiGLU
-from nvfp4_dual_gemm.emulator import api
 
-ENTRY = Path(__file__).with_name("quantize_entry.cu")
 OPERATORS = torch.ops.nvfp4_dual_gemm
 
 both_dtypes = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -30,14 +26,12 @@ def rows(dtype, count, k):
     return x[:, :k]
 
 
-def assert_writes(expected, arch, **inputs):
-    names = ("codes", "scales", "row_factors")
-    outputs = dict(zip(names, (t.clone() for t in expected), strict=False))
-    for t in outputs.values():
-        t.view(torch.uint8).bitwise_not_()
-    api.call(ENTRY, inputs | outputs, writable=outputs, arch=arch)
-    for (name, got), right in zip(outputs.items(), expected, strict=True):
-        assert same_bits(got, right), f"the {name} differ"
+def assert_as_on_a_cpu(operator, arch, *arguments):
+    expected = getattr(OPERATORS, operator)(*arguments)
+    outputs = getattr(products.kernels(arch), operator)(*arguments)
+    for number, (got, right) in enumerate(zip(outputs, expected, strict=True)):
+        assert same_bits(got, right), f"the {('codes', 'scales', 'factors')[number]} differ"
+    return outputs
 
 
 @pytest.mark.parametrize("factor", [1.0, 0.37, 1e-42])
@@ -45,7 +39,7 @@ def assert_writes(expected, arch, **inputs):
 @every_arch
 def test_quantize(factor, dtype, arch):
     x, factor = rows(dtype, 130, 1040), torch.tensor(factor)
-    assert_writes(OPERATORS.quantize(x, factor, 1.0), arch, x=x, factor=factor)
+    assert_as_on_a_cpu("quantize", arch, x, factor, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +59,7 @@ def test_quantize_tokens(shape, fixed, dtype, arch):
     x = rows(dtype, *shape)
     x[0, -1] = torch.finfo(dtype).max  # Beyond what a CTA holds, in the longest row.
     factor, other = torch.tensor(fixed) if fixed else (None, None)
-    expected = OPERATORS.quantize_tokens(x, factor, other)
-    assert_writes(expected, arch, x=x, factor=factor, other=other)
+    assert_as_on_a_cpu("quantize_tokens", arch, x, factor, other)
 
 
 @pytest.fixture(params=[(90, "128x128"), (100, "256x128")], ids=["hopper", "blackwell"])
@@ -74,27 +67,24 @@ def gpu(request):
     return request.param
 
 
-def emulated_product(gpu, operands, **others):
-    arch, config = gpu
-    c = nans(len(operands[0]), len(operands[1]), dtype=torch.bfloat16, device="cpu")
-    arguments = dict(zip(("a", "b1", "b2", "sfa", "sfb1", "sfb2"), operands, strict=True))
-    arguments |= {"c": c, "config": config, "gelu": 0, "limit": torch.inf}
-    arguments |= {"value1": 1.0, "value2": 1.0} | others
-    defines = units.Unit("dual_gemm", "Nvfp4", arch).defines
-    units.call(units.ENTRY, arguments, arch, defines=defines, sms=2)
-    return c
+def emulated_product(
+    gpu, operands, alpha1=None, alpha2=None, value1=1.0, value2=1.0, row_factors=None
+):
+    factors = alpha1, alpha2, value1, value2, row_factors
+    return products.kernels(*gpu, sms=2).gated_gemm(
+        *operands, *factors, "silu", None, torch.bfloat16
+    )
 
 
 def emulated_layer(gpu, layer, x):
     (b1, sfb1, alpha1, factor), (b2, sfb2, alpha2, other) = layer.gate_proj(), layer.up_proj()
-    a, sfa, row_factors = expected = OPERATORS.quantize_tokens(x, factor, other)
-    assert_writes(expected, gpu[0], x=x, factor=factor, other=other)
+    a, sfa, row_factors = assert_as_on_a_cpu("quantize_tokens", gpu[0], x, factor, other)
     operands = a, b1, b2, sfa, sfb1, sfb2
     return emulated_product(gpu, operands, alpha1=alpha1, alpha2=alpha2, row_factors=row_factors)
 
 
 def test_a_loud_token_spoils_no_other(gpu):
-    layer, x = NVFP4SwiGLU.from_linears(*linears(128, 256)), randn(8, 256)
+    layer, x = NVFP4SwiGLU.from_linears(*linears(128, 256), quantize_input=True), randn(8, 256)
     noise = torch.randint(-(2**15), 2**15, (8, 256), dtype=torch.int16).view(x.dtype)
     quiet, *others = (
         emulated_layer(gpu, layer, torch.stack([x, rows], 1).flatten(0, 1))[::2]

@@ -112,6 +112,16 @@ def test_bf16_activations_keep_their_whole_range(power, device):
     assert_close(gemm(*problem.single) * 2.0**-power, problem.product())
 
 
+@pytest.mark.parametrize("m", [1, 130])
+def test_the_largest_bf16_tokens_that_the_manual_allows(m, device):
+    k = 256
+    codes = torch.full((8, k // 2), 0x77, dtype=torch.uint8, device=device)  # All 6.
+    scales = to_blocked(torch.full((8, k // 16), 448.0, device=device).to(torch.float8_e4m3fn))
+    x = torch.full((m, k), 1e35 / k, dtype=torch.bfloat16, device=device)
+    output = gemm(x, codes, None, scales, alpha=2.0**-20)
+    assert_close(output * 2.0**-100, x.cpu().double()[:, :8] * k * 2688 * 2.0**-120)
+
+
 @pytest.mark.parametrize(
     "relay",
     [

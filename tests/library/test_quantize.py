@@ -172,7 +172,6 @@ def test_opcheck(device):
     reports = [
         torch.library.opcheck(library.quantize.default, (x, torch.ones(1, device=device), 0.5)),
         torch.library.opcheck(library.quantize_tokens.default, (x, None, None)),
-        torch.library.opcheck(library._dynamic_scale.default, (x,)),
     ]
     assert {verdict for report in reports for verdict in report.values()} == {"SUCCESS"}
 

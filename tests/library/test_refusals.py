@@ -1,16 +1,12 @@
-"""One table of bad calls, for the CPU's rules, the launcher's compiled for the host, and a GPU."""
-
-import ctypes
-import subprocess
-from pathlib import Path
+"""One table of bad calls: on a CPU, on the way to a kernel, and on a GPU."""
 
 import pytest
 import torch
 from library_data import Experts, Problem, nans, randn
 
 import cases
-from nvfp4_dual_gemm import _build, _paths
-from nvfp4_dual_gemm.emulator import binding
+from nvfp4_dual_gemm._library import registry
+from nvfp4_dual_gemm._library.kernels import Kernels
 
 
 def good_call(operator, device):
@@ -103,6 +99,9 @@ REFUSALS = {
             "a", lambda t: t[:, :64]
         ),
         "sfb must have 2048 elements": change("sfb", lambda t: t[512:]),
+        "alpha must have one element or shape (N) = (136), but has shape (8)": change(
+            "alpha", lambda t: t.repeat(8)
+        ),
         "alpha must have dtype float32": change("alpha", torch.Tensor.double),
         "row_factors must be None with a 16-bit a": lambda call: {
             "row_factors": call["alpha"].repeat(128)
@@ -142,6 +141,11 @@ REFUSALS = {
             "down_factors", lambda t: t[0]
         ),
         "activation must be silu or gelu_tanh, but is relu": put("activation", "relu"),
+        "must all be None or all be tensors, but 1 of them": put("gate_scales", None),
+        "activation must be relu2 with no gate, but is silu": lambda _: dict.fromkeys(
+            ("gate", "gate_scales", "gate_factors")
+        ),
+        "all_experts must be from 0 to 2000000000, but is -1": put("all_experts", -1),
     },
 }
 # A CPU takes these.
@@ -189,41 +193,33 @@ def through_torch(operator, call):
     getattr(torch.ops.nvfp4_dual_gemm, operator)(*call.values())
 
 
-@pytest.fixture(scope="module")
-def on_the_host(tmp_path_factory):
-    library, source = (
-        tmp_path_factory.mktemp("rules") / "rules.so",
-        Path(__file__).with_name("host_rules.cpp"),
-    )
-    flags = ["-std=c++17", "-Wall", "-Werror", "-shared", "-fPIC", f"-I{_paths.CSRC}"]
-    subprocess.run(
-        ["c++", *flags, "-isystem", _build.cuda_home() / "include", source, "-o", library],
-        check=True,
-    )
-    refusal = ctypes.CDLL(library).refusal
-    refusal.restype = ctypes.c_char_p
-
-    def on_the_host(operator, call, elsewhere=None):
-        tensors = {name: t for name, t in call.items() if t is None or isinstance(t, torch.Tensor)}
-        views = (binding.TensorView * len(tensors))()
-        for i, (name, t) in enumerate(tensors.items()):
-            if t is not None:
-                views[i] = binding.view_of(t, t.dtype)
-                views[i].device = -1 if name == elsewhere else 0
-        out_dtype = str(call.get("out_dtype")).removeprefix("torch.")
-        gate = call.get("activation", "").encode(), ctypes.c_double(call.get("limit", 1))
-        first_expert = ctypes.c_int64(call.get("first_expert", 0))
-        if message := refusal(operator.encode(), views, out_dtype.encode(), *gate, first_expert):
-            raise RuntimeError(message.decode())
-
-    return on_the_host
+def as_the_layers_do(operator, call):
+    getattr(registry, operator)(*call.values())
 
 
-@pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+def with_no_kernel(operator, call):
+    """The rules for kernels, on CPU tensors. A good call comes first, and excuses no other."""
+    launches = []
+    kernels = Kernels("cpu", lambda *_: lambda *arguments: launches.append(arguments))
+    function = getattr(kernels, operator.removesuffix("_out"))
+    function(*good_call(operator, "cpu").values())
+    try:
+        function(*call.values())
+    except RuntimeError:
+        assert len(launches) == 1
+        raise
+    assert len(launches) == 2
+
+
+@pytest.fixture(
+    params=[
+        pytest.param((with_no_kernel, "cpu"), id="host"),
+        pytest.param((through_torch, "cuda"), id="dispatcher", marks=pytest.mark.gpu),
+        pytest.param((as_the_layers_do, "cuda"), id="direct", marks=pytest.mark.gpu),
+    ]
+)
 def launcher(request):
-    if request.param == "cuda":
-        return through_torch, "cuda"
-    return request.getfixturevalue("on_the_host"), "cpu"
+    return request.param
 
 
 def assert_refused(run, device, operator, words, spoil):
@@ -232,7 +228,7 @@ def assert_refused(run, device, operator, words, spoil):
     with pytest.raises(RuntimeError) as refusal:
         run(operator, call)
     assert words in str(refusal.value)
-    if run is through_torch and "out" in call:
+    if "out" in call:
         assert call["out"].isnan().all()
 
 
@@ -253,15 +249,21 @@ def test_the_launcher_takes_the_good_call_but_no_tensor_of_it_on_a_cpu(operator,
     run(operator, call)
     for name in (name for name, t in call.items() if isinstance(t, torch.Tensor)):
         with pytest.raises(RuntimeError, match=f" {name} must be a CUDA tensor"):
-            if device == "cuda":
-                run(operator, call | {name: call[name].cpu()})
-            else:
-                run(operator, call, elsewhere=name)
+            run(operator, call | {name: call[name].to("cpu" if device == "cuda" else "meta")})
 
 
 @pytest.mark.parametrize("operator", REFUSALS)
 def test_a_sparse_tensor_is_named(operator, device):
     call = good_call(operator, device)
     name = next(iter(call))
-    with pytest.raises(RuntimeError, match=f" {name} must be a dense tensor, but is sparse_coo"):
-        through_torch(operator, call | {name: call[name].to_sparse()})
+    for run in (through_torch, as_the_layers_do):
+        with pytest.raises(
+            RuntimeError, match=f" {name} must be a dense tensor, but is sparse_coo"
+        ):
+            run(operator, call | {name: call[name].to_sparse()})
+
+
+@pytest.mark.parametrize("name", ["b1", "limit", "activation", "out_dtype", "value1"])
+def test_an_argument_of_another_type_is_named(name, device):
+    with pytest.raises(RuntimeError, match=f"'{name}'"):
+        as_the_layers_do("gated_gemm_out", good_call("gated_gemm_out", device) | {name: [1]})

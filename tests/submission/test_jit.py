@@ -10,15 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from machine import needs_cuda_torch
-from nvfp4_dual_gemm import _build, _jit
+from nvfp4_dual_gemm import _build, _jit, _sources
 
 SOURCES = {
-    "inner/answer.h": 'extern "C" [[gnu::visibility("default")]] int answer() { return ANSWER; }',
+    "inner/answer.h": 'extern "C" [[gnu::visibility("default")]] int answer() { return 1; }',
     "host.cpp": '#include "inner/answer.h"',
     "inner/device.cu": """
-        #include <cuda_bf16.h>
         #include "inner/answer.h"
-        __global__ void as_under_plain_nvcc(half* x, nv_bfloat16* y) { *x = 1.f, *y = 1.f; }
+        __global__ void kernel() {}
     """,
 }
 
@@ -30,16 +29,20 @@ def cache(monkeypatch, tmp_path):
 
 
 def build_host():
-    return _jit.build("90a", SOURCES, "host.cpp", [], ["ANSWER=1"])
+    return _jit.build("90a", SOURCES, "host.cpp", [])
 
 
 @needs_cuda_torch
-def test_threads_build_a_launcher_and_a_unit_in_an_awkward_folder(monkeypatch, tmp_path):
+def test_threads_build_an_extension_and_a_binary_in_an_awkward_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "Ann's cache, caf\xe9"))
+    monkeypatch.setattr(_sources, "gather", lambda _: SOURCES)
     with ThreadPoolExecutor(3) as pool:
-        unit = pool.submit(_jit.build, "80", SOURCES, None, ["inner/device.cu"], ["ANSWER=2"])
-        builds = [pool.submit(build_host), pool.submit(build_host), unit]
-    assert [ctypes.CDLL(each.result()).answer() for each in builds] == [1, 1, 2]
+        binary = pool.submit(_build.binary, "answer", "inner/device.cu", "80")
+        builds = [pool.submit(build_host), pool.submit(build_host), binary]
+    assert [ctypes.CDLL(each.result()).answer() for each in builds] == [1, 1, 1]
+
+    monkeypatch.setattr(_jit, "toolkit", lambda *_: pytest.fail("a warm cache needs no compiler"))
+    assert build_host() == builds[0].result()
 
 
 @needs_cuda_torch
@@ -77,9 +80,9 @@ def test_a_cache_that_is_no_folder_is_explained(cache):
 
 @needs_cuda_torch
 def test_a_failed_build_names_the_line_and_the_log(cache):
-    sources = {"kernels.cu": "\n// One.\nint two = three;\n"}
+    sources = {"host.cpp": "", "kernels.cu": "\n// One.\nint two = three;\n"}
     with pytest.raises(RuntimeError, match=r"(?s)CUDA_HOME.*build\.log.*kernels\.cu\(2\): error"):
-        _jit.build("90a", sources, None, ["kernels.cu"])
+        _jit.build("90a", sources, "host.cpp", ["kernels.cu"])
     assert not list(cache.rglob("*.so"))
 
 

@@ -21,7 +21,6 @@ def test_target_compiles_cleanly(tmp_path, target):
     command = [
         _build.nvcc(),
         *_jit.nvcc_flags(target),
-        "-I.",
         "-fatbin",
         "-Xfatbin=-compress=false",
     ]

@@ -1,6 +1,7 @@
 """The wheel and an install from git each bring one name, and work away from the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -8,6 +9,7 @@ import zipfile
 import pytest
 
 from nvfp4_dual_gemm import _paths
+from nvfp4_dual_gemm._library import binaries
 
 pytest.importorskip("hatchling")
 
@@ -31,6 +33,24 @@ def test_the_wheel_stands_alone(tmp_path):
     entry = tmp_path / "entry.py"
     entry.write_text("import utils\nfrom reference import ref_kernel as custom_kernel")
     assert "1 of 1 shapes pass" in run_in(site, "check", "--shape", "8x8x64", entry)
+
+
+def test_a_wheel_with_binaries_needs_no_compiler_and_no_cache(tmp_path):
+    (prebuilt := tmp_path / "prebuilt").mkdir()
+    shutil.copy(binaries.QUANTIZE.path("80"), prebuilt)
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    environment = os.environ | {"NVFP4_PREBUILT": str(prebuilt)}
+    subprocess.run(build, cwd=_paths.ROOT, env=environment, check=True)
+    (wheel,) = tmp_path.glob("*-py3-none-linux_*.whl")
+    zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
+    script = """
+from nvfp4_dual_gemm._library import binaries
+print(binaries.load(binaries.QUANTIZE, "80")._name)
+"""
+    environment = {"PYTHONPATH": str(site), "PATH": "", "TORCH_EXTENSIONS_DIR": "/dev/null/cache"}
+    command = [sys.executable, "-c", script]
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert output.startswith(f"{site}/nvfp4_dual_gemm/_prebuilt/quantize_80_")
 
 
 @pytest.mark.skipif(not (_paths.ROOT / ".git").exists(), reason="needs a git clone")

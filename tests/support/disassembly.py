@@ -1,4 +1,4 @@
-"""Compiles the contest's kernels with the toolkit in use, and reads its machine code."""
+"""Compiles our kernels with the toolkit in use, and reads its machine code."""
 
 import functools
 import os
@@ -13,33 +13,40 @@ import pytest
 
 from nvfp4_dual_gemm import _build, _jit
 from nvfp4_dual_gemm._paths import CSRC
+from nvfp4_dual_gemm._sources import CONTEST_KERNELS
 
 
-def nvdisasm():
+def tool(name):
     folders = [*(f"{entry}/nvidia/cu13/bin" for entry in sys.path), f"{_build.cuda_home()}/bin"]
-    return shutil.which("nvdisasm", path=os.pathsep.join(folders)) or pytest.skip("needs nvdisasm")
+    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"needs {name}")
 
 
-def compiled(target, kernel="dual_gemm_kernel"):
-    """The report of ptxas, and the listing of each instance of `kernel` by its mangled name."""
-    report, listings = _compiled(target)
+def compiled(target, kernel="dual_gemm_kernel", binary=None):
+    """The report of ptxas, and the listing of each instance of `kernel` by its mangled name.
+
+    They are the contest's, or those in one of the library's binaries, just as it ships.
+    """
+    report, listings = _compiled(target, binary)
     return report, {name: text for name, text in listings.items() if kernel in name}
 
 
 @functools.cache
-def _compiled(target):
+def _compiled(target, binary):
     with tempfile.TemporaryDirectory() as folder:
-        cubin = Path(folder, "kernels.cubin")
-        command = [
-            _build.nvcc(),
-            *(*_jit.nvcc_flags(target), f"-I{CSRC}", "-cubin"),
-            *("-o", cubin, CSRC / "contest/kernels.cu"),
-        ]
-        build = subprocess.run(command, capture_output=True, text=True)
-        assert build.returncode == 0, build.stderr
-        listing = subprocess.check_output([nvdisasm(), "-c", cubin], text=True)
+        if binary:
+            path = binary.path(target)
+            report = path.with_name("build.log").read_text()
+            subprocess.check_output([tool("cuobjdump"), "-xelf", "all", path], cwd=folder)
+        else:
+            output = "-cubin", "-o", Path(folder, "kernels.cubin")
+            command = [_build.nvcc(), *_jit.nvcc_flags(target), *output, CONTEST_KERNELS]
+            build = subprocess.run(command, cwd=CSRC, capture_output=True, text=True)
+            assert build.returncode == 0, build.stderr
+            report = build.stderr
+        cubin = max(Path(folder).glob("*.cubin"), key=lambda file: file.stat().st_size)
+        listing = subprocess.check_output([tool("nvdisasm"), "-c", cubin], text=True)
     kernels = (part.split(":", 1) for part in listing.split("\n.text.")[1:])
-    return build.stderr, dict(kernels)
+    return report, dict(kernels)
 
 
 def slowdowns(log):

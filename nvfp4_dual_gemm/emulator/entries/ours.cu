@@ -1,15 +1,15 @@
 // Our kernels, with the dispatch of a GPU build.
-#include "contest/kernels.cu"
 #include "emulated_launch.h"
+#include "ops/contest/any_gpu.cu"
 #include "problem.h"
 
 void emulator_entry(const emu::Arguments& in) {
   emu::launch(nvfp4::plan(checked_problem(in), in.has("config") ? in.text("config") : ""));
 }
 
-extern "C" __attribute__((visibility("default"))) const char* dual_gemm_configs() {
+extern "C" __attribute__((visibility("default"))) const char* nvfp4_config_names() {
   static std::string lines;
   lines.clear();
-  for (const std::string& name : nvfp4::config_names()) lines += name + "\n";
+  for (const auto& config : nvfp4::kConfigs) (lines += config.name) += "\n";
   return lines.c_str();
 }

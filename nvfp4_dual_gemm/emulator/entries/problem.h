@@ -1,7 +1,7 @@
 // The contest's tensors, held to the same rules as in a GPU build.
 #pragma once
 
-#include "contest/arguments.h"
+#include "bindings/contest/arguments.h"
 #include "emulator_entry.h"
 
 inline nvfp4::Problem checked_problem(const emu::Arguments& in) {

@@ -1,7 +1,7 @@
 // Runs one of our Plans from an emulator_entry, as a launcher would.
 #pragma once
 
-#include "core/launch.h"
+#include "host/launch.h"
 
 namespace emu {
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from nvfp4_dual_gemm._library.memory_rules import span_bytes
 from nvfp4_dual_gemm.emulator import binding
 from nvfp4_dual_gemm.emulator.report import Report, judge
 from nvfp4_dual_gemm.emulator.submitted import toolkit
@@ -59,7 +60,7 @@ class Submission:
         """Takes the ten tensors on the CPU, and gives the output there."""
         on_gpu = tuple(map(torch.ops.nvfp4_emulator.lend, data))
         memory = [
-            binding.Memory(name, tensor.data_ptr(), binding.span_bytes(tensor), name == "c")
+            binding.Memory(name, tensor.data_ptr(), span_bytes(tensor), name == "c")
             for name, tensor in zip(_NAMES, data, strict=True)
         ]
         output, report = self._watch(functools.partial(self._kernel, on_gpu), memory)

@@ -1,54 +1,50 @@
 """A whole expert layer in the emulator, from the router's choices to the sum, against float64."""
 
 import math
-from pathlib import Path
 
 import pytest
 import torch
 
 import cases
+import products
 import reference
-import units
-
-ENTRY = Path(__file__).with_name("experts_entry.cu")
-FORMATS = {torch.float16: "Float16", torch.bfloat16: "Bfloat16"}
 
 
-def projection(name, experts, rows, k, seed):
-    """The entry's arguments for one projection, and its values as (experts, rows, k)."""
+def projection(experts, rows, k, seed):
+    """The operator's arguments for one projection, and its values as (experts, rows, k)."""
     data = cases.random_data(1, rows, k, experts, seed)
     codes, scales = (cases.bits(data[i]).permute(2, 0, 1) for i in (cases.B1, 3 + cases.B1))
     blocked = cases.bits(data[cases.BLOCKED + cases.B1]).permute(5, 2, 4, 0, 1, 3)
     factors = torch.rand(experts, generator=torch.Generator().manual_seed(seed)) + 0.5
     values = torch.stack([reference.decode(*pair) for pair in zip(codes, scales, strict=True)])
-    arguments = {name: codes, f"{name}_scales": blocked, f"{name}_factors": factors}
-    return arguments, values * factors[:, None, None]
+    return (codes, blocked.flatten(1), factors), values * factors[:, None, None]
 
 
-def check(ids, experts, n=64, k=64, *, dtype=torch.bfloat16, weights=None, **options):
+def check(ids, experts, n=64, k=64, *, dtype=torch.bfloat16, weights=None, gated=True, **options):
     """Runs the layer on random tokens and weights, holds it to float64 and returns its output."""
     generator = torch.Generator().manual_seed(ids.numel())
     tokens, top = ids.shape
     x = (torch.randn(tokens, k + 8, generator=generator) / k**0.25).to(dtype)[:, :k]
     weights = torch.rand(tokens, top, generator=generator) if weights is None else weights
-    out = torch.full((tokens, k), torch.nan, dtype=dtype)
     first, limit = options.pop("first_expert", 0), options.pop("limit", math.inf)
-    arguments = {"x": x, "ids": ids, "weights": weights, "out": out, "first_expert": first}
-    arguments |= {"limit": limit, "config": options.pop("config", "")}
-    values = {}
+    stacks, values = [], {}
     for seed, (name, *shape) in enumerate([("gate", n, k), ("up", n, k), ("down", k, n)]):
-        tensors, values[name] = projection(name, experts, *shape, seed)
-        arguments |= tensors
-    defines = [f"NVFP4_ACTIVATIONS={FORMATS[dtype]}"]
-    units.call(
-        ENTRY, arguments, writable=["out"], defines=defines, **{"arch": 80, "sms": 4, **options}
+        tensors, values[name] = projection(experts, *shape, seed)
+        stacks += tensors if gated or name != "gate" else [None] * 3
+    settings = (
+        first,
+        *(("silu", limit) if gated else ("relu2", None)),
+        options.pop("all_experts", 0),
     )
+    gpu = products.kernels(**{"arch": 80, "sms": 4, **options})
+    out = gpu.experts(x, ids, weights, *stacks, *settings)
 
     expected = torch.zeros(tokens, k, dtype=torch.float64)
     for expert in range(experts):
         rows, slots = (ids == first + expert).nonzero().unbind(1)
         gate, up = (x[rows].double() @ values[name][expert].T for name in ("gate", "up"))
         hidden = torch.nn.functional.silu(gate.clamp(max=limit)) * up.clamp(-limit, limit)
+        hidden = hidden if gated else up.relu().square()
         down = hidden.to(dtype).double() @ values["down"][expert].T
         expected.index_add_(0, rows, weights[rows, slots, None].double() * down)
     # One rounding of the output, and now and then a hidden value that rounds the other way.
@@ -110,11 +106,25 @@ def test_weights_of_16_bits_and_a_clamp(dtype):
     assert check(routed(6, 2, 4), 4, weights=weights, limit=0.5).any()
 
 
-@pytest.mark.slow
 def test_the_most_experts():
-    assert check(routed(40, 2, 2048), 2048).any()
-    with pytest.raises(RuntimeError, match="gate must have at most 2048 experts, but has 2049"):
-        check(routed(1, 2, 2049), 2049)
+    ids = routed(40, 2, 4096)
+    ids[0, 0] = 4095
+    assert check(ids, 4096).any()
+    with pytest.raises(RuntimeError, match="up must have at most 4096 experts, but has 4097"):
+        check(routed(1, 2, 4097), 4097)
+
+
+@pytest.mark.parametrize(("tokens", "config"), [(1, ""), (53, "mma8"), (53, "mma24")])
+def test_a_squared_relu_and_no_gate(tokens, config):
+    assert check(routed(tokens, 2, 3), 3, n=192, k=320, gated=False, config=config).any()
+
+
+@pytest.mark.parametrize("tokens", [1, 3, 40], ids=["one", "unsorted", "sorted"])
+@pytest.mark.parametrize("all_come_here", [False, True])
+def test_a_share_of_the_experts_whatever_share_of_the_pairs(tokens, all_come_here):
+    ids = routed(tokens, 4, 8) + 8 if all_come_here else routed(tokens, 4, 64)
+    ids[0, 0] = 9
+    assert check(ids, 8, n=128, first_expert=8, all_experts=64).any()
 
 
 @pytest.mark.slow

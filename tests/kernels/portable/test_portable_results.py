@@ -34,10 +34,10 @@ def test_case(case):
 @pytest.mark.parametrize(
     ("shape", "sms"),
     [
-        pytest.param((1, 8, 64, 1), 1, id="half_a_step"),
+        pytest.param((1, 8, 64, 1), 1, id="part_of_a_stage"),
         pytest.param((7, 40, 2240, 1), 5, id="warps_take_unequal_turns"),
-        pytest.param((3, 328, 192, 1), 2, id="pieces_straddle_scale_blocks"),
-        pytest.param((37, 136, 320, 3), 1, id="a_team_takes_many_pieces"),
+        pytest.param((3, 328, 192, 1), 2, id="tiles_straddle_scale_blocks"),
+        pytest.param((37, 136, 320, 3), 1, id="a_team_takes_many_tiles"),
         pytest.param((131, 24, 128, 1), 40, id="tokens_in_two_scale_blocks"),
     ],
 )
@@ -66,7 +66,7 @@ def test_the_order_of_events_changes_no_bit():
         pytest.param("feed", "read(); __syncwarp();", "read();", id="early_refill"),
         pytest.param(
             "kernel",
-            "if (index + params.teams < order.pieces) ptx::bar_sync(team, 32 * parts);",
+            "if (index + params.teams < order.tiles) ptx::bar_sync(team, 32 * team_warps);",
             "",
             id="sums_overwritten",
         ),
@@ -75,7 +75,7 @@ def test_the_order_of_events_changes_no_bit():
     ],
 )
 def test_a_broken_kernel_is_caught(tmp_path, file, old, new):
-    broken = edited(tmp_path, f"portable/{file}.cuh", old, new)
+    broken = edited(tmp_path, f"kernels/portable/{file}.cuh", old, new)
     run = kernel(config="mma24", arch=120, sms=1, include=[broken])
     with pytest.raises(api.Fault):
         run(cases.random_data(49, 40, 4096))

@@ -1,17 +1,18 @@
 // One instance of the Blackwell kernel, named by -DROWS, -DCOLUMNS and -DLEAD. Edited sources build
 // several times faster with this than with all of the contest's.
-#include "core/dispatch.cuh"
 #include "emulated_launch.h"
-#include "epilogue/silu.cuh"
+#include "epilogues/silu.cuh"
+#include "host/dispatch.h"
+#include "kernels/sm100/configs.cuh"
+#include "orders/dense.h"
 #include "problem.h"
-#include "sm100/configs.cuh"
 
-struct Op {
-  using Problem = nvfp4::Problem;
-  using Epilogue = nvfp4::Silu;
+struct PackedTokens {
+  static constexpr bool kPacked = true;
 };
 
 void emulator_entry(const emu::Arguments& in) {
-  const auto config = nvfp4::sm100::config<Op, ROWS, COLUMNS, LEAD>("the only one");
-  emu::launch(nvfp4::dispatch({config}, checked_problem(in)));
+  using namespace nvfp4;
+  const auto config = sm100::config<Operation<PackedTokens, Dense, Silu>, ROWS, COLUMNS, LEAD>("");
+  emu::launch(config.plan(checked_problem(in), current_gpu(), 0));
 }

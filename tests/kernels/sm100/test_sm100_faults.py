@@ -8,8 +8,13 @@ from nvfp4_dual_gemm.emulator import api
 from sm100_tiles import TILES
 from sources import edited
 
-KERNEL, TILE, FEED = "sm100/kernel.cuh", "sm100/tile.cuh", "sm100/feed.cuh"
-MULTIPLY, OUTPUT = "sm100/multiply.cuh", "sm100/output.cuh"
+KERNEL, TILE, FEED = (
+    "kernels/sm100/kernel.cuh",
+    "kernels/sm100/tile.cuh",
+    "kernels/sm100/loader.cuh",
+)
+MULTIPLY, OUTPUT = "kernels/sm100/multiply.cuh", "kernels/sm100/output.cuh"
+GATED = "kernels/sm100/output_gated.cuh"
 DESCRIPTORS, PAIR = "ptx/tcgen05_descriptors.cuh", "ptx/tcgen05_pair.cuh"
 WRONG = "wrong outputs"
 AFTER = "ptx::tcgen05_fence_after_thread_sync();"
@@ -55,8 +60,8 @@ FAULTS = {
         "if (P::kGate) commit(",
         "mbarrier or race",
     ),
-    "no_wait_for_up_sums": (OUTPUT, "out.wait_for(out.shared.up_done);", "", "race"),
-    "no_wait_for_staging": (OUTPUT, "wait_for_stores(); finish_tile", "finish_tile", "race"),
+    "no_wait_for_up_sums": (GATED, "out.wait_for(out.shared.up_done);", "", "race"),
+    "no_wait_for_staging": (OUTPUT, "wait_for_stores(); Tile::Output", "Tile::Output", "race"),
     "no_wait_for_last_stores": (KERNEL, "wait_for_stores();", "", "unawaited-store"),
     # Fences and scopes
     "no_fence_before_reading_sums": (
@@ -92,7 +97,7 @@ FAULTS = {
     # Edges and outputs
     "staging_not_swizzled": (OUTPUT, "^ lane % 8", "", WRONG),
     "last_k_dropped": (
-        "sm100/configs.cuh",
+        "kernels/sm100/configs.cuh",
         "order, ceil_div(p.k, kStageK)",
         "order, p.k / kStageK",
         WRONG,
@@ -149,6 +154,6 @@ def test_fault_is_caught(config, fault, tmp_path):
 
 
 def test_a_map_left_as_the_driver_made_it_is_caught(tmp_path):
-    csrc = edited(tmp_path, "core/tensor_map.h", "NVFP4_ARCH == 100", "false")
+    csrc = edited(tmp_path, "host/tensor_map.h", "NVFP4_HAS_TCGEN05", "false")
     with pytest.raises(api.Fault, match=r"bit 85 .* of b1, which has 123904"):
         cases.batches_that_overlap(lambda data: api.run(data, **TILES["256x64"].alone(csrc)), "cpu")

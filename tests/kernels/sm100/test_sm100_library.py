@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 
-from units import Unit
+from products import Product
 
-DUAL_GEMM, GEMM = Unit("dual_gemm", "Nvfp4", 100), Unit("gemm", "Nvfp4", 100)
+GATED_GEMM, GEMM = Product("gated_gemm", "Nvfp4", 100), Product("gemm", "Nvfp4", 100)
 GATED, PLAIN = ["256x64", "256x128", "192x128"], ["256x128", "256x256"]
 
 gated = pytest.mark.parametrize("config", GATED)
@@ -15,9 +15,9 @@ plain = pytest.mark.parametrize("config", PLAIN)
 both_types = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 
 
-@pytest.mark.parametrize(("unit", "configs"), [(DUAL_GEMM, GATED), (GEMM, PLAIN)], ids=str)
-def test_these_are_all_the_tcgen05_configs(unit, configs):
-    assert [name for name in unit.config_names() if not name.startswith("mma")] == configs
+@pytest.mark.parametrize(("product", "configs"), [(GATED_GEMM, GATED), (GEMM, PLAIN)], ids=str)
+def test_these_are_all_the_tcgen05_configs(product, configs):
+    assert [name for name in product.config_names() if not name.startswith("mma")] == configs
 
 
 @gated
@@ -26,14 +26,14 @@ def test_these_are_all_the_tcgen05_configs(unit, configs):
     "alphas", [(0.01, 0.1), (torch.tensor(-3.0), 2.5), (40.0, torch.tensor(1.0))], ids=str
 )
 def test_factors_and_output_types(config, dtype, alphas):
-    DUAL_GEMM.check(128, 136, 512, config=config, dtype=dtype, alphas=alphas)
+    GATED_GEMM.check(128, 136, 512, config=config, dtype=dtype, alphas=alphas)
 
 
 @gated
 @pytest.mark.parametrize(("gelu", "limit"), [(False, math.inf), (True, math.inf), (False, 1.5)])
 def test_gates_with_a_factor_for_each_row(config, gelu, limit):
     m = 512 if config == "192x128" else 281
-    DUAL_GEMM.check(m, 200, 1088, config=config, gelu=gelu, limit=limit, row_factors=True, sms=4)
+    GATED_GEMM.check(m, 200, 1088, config=config, gelu=gelu, limit=limit, row_factors=True, sms=4)
 
 
 @plain
@@ -42,6 +42,11 @@ def test_gates_with_a_factor_for_each_row(config, gelu, limit):
 def test_gemm_with_a_bias_and_factors_on_several_tiles_a_pair(config, dtype, seed):
     options = {"bias": True, "row_factors": True, "alphas": (torch.tensor(0.3), 1.0)}
     GEMM.check(300, 600, 2112, config=config, dtype=dtype, seed=seed, sms=4, **options)
+
+
+@plain
+def test_gemm_with_a_factor_for_each_column(config):
+    GEMM.check(9, 328, 320, config=config, alphas=(torch.linspace(-1, 2, 328), 1.0), bias=True)
 
 
 @plain

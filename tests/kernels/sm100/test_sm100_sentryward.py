@@ -102,7 +102,7 @@ def assert_race_free(result):
 def test_a_short_ring_wraps_without_a_race(tmp_path, config):
     """Its time grows faster than the number of MMAs, so the ring has two stages and a lead of 1."""
     short = "kSpareBytes / sizeof(Stage),", "2,"
-    csrc = edited(tmp_path, "sm100/tile.cuh", *short)
+    csrc = edited(tmp_path, "kernels/sm100/tile.cuh", *short)
     tile = TILES[config]._replace(lead=min(TILES[config].lead, 1))
     assert_race_free(verify(tmp_path, tile, stages=3, csrc=csrc))
 
@@ -114,7 +114,9 @@ def test_a_second_tile_does_not_race_with_the_first(tmp_path, config):
 
 def test_it_notices_a_missing_wait(tmp_path):
     tile = TILES["256x64"]
-    faulty = edited(tmp_path, "sm100/output.cuh", "out.wait_for(out.shared.gate_done);", "")
+    faulty = edited(
+        tmp_path, "kernels/sm100/output_gated.cuh", "out.wait_for(out.shared.gate_done);", ""
+    )
     result = verify(tmp_path, tile, stages=1, ptx=api.ptx(**tile.alone(faulty)))
     assert result["result"] == "potential_race", result["diagnostics"][:3]
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import cases
-import units
+import products
 from nvfp4_dual_gemm.emulator import api
+from products import SOFTWARE_WGMMA, Product
 from sources import edited
-from units import SOFTWARE_WGMMA, Unit
 
 NAMES = ("a", "b1", "b2", "sfa_blocked", "sfb1_blocked", "sfb2_blocked", "c")
 # The ragged ones take long here, and the ragged tiles below stand in for them.
@@ -31,7 +31,7 @@ def configs():
 def emulated(config, **options):
     def kernel(data):
         tensors = dict(zip(NAMES, (*data[:3], *data[6:]), strict=True))
-        kernel.report = units.call(None, tensors | {"config": config}, 90, **options)
+        kernel.report = products.call(None, tensors | {"config": config}, 90, **options)
 
     return kernel
 
@@ -90,7 +90,7 @@ def test_every_config_at_length(configs, shape, seed):
 
 
 def test_a_stage_reloaded_while_in_use_is_caught(tmp_path):
-    csrc = edited(tmp_path, "sm90/feed.cuh", "ring.wait_until_free(at),", "")
+    csrc = edited(tmp_path, "kernels/sm90/loader.cuh", "ring.wait_until_free(at),", "")
     with pytest.raises(api.Fault, match=r"\[(race|mbarrier)\]"):
         check("128x96", (20, 40, 1280), csrc=csrc, sms=2)
 
@@ -104,28 +104,34 @@ def test_hoppers_own_instances_of_the_portable_kernel(config, shape, sms):
 
 
 def test_factors_gates_and_bf16_output():
-    unit = Unit("dual_gemm", "Nvfp4", 90)
+    product = Product("gated_gemm", "Nvfp4", 90)
     alphas = (torch.tensor(0.7), -1.5)
     for config in ("16x128", "128x128/2"):
-        unit.check(70, 72, 192, config=config, alphas=alphas, row_factors=True, sms=2)
-    unit.check(70, 72, 192, config="128x128", dtype=torch.bfloat16, gelu=True, sms=2)
-    unit.check(9, 72, 192, config="16x128", alphas=(3.0, 3.0), limit=2.0, sms=2)
+        product.check(70, 72, 192, config=config, alphas=alphas, row_factors=True, sms=2)
+    product.check(70, 72, 192, config="128x128", dtype=torch.bfloat16, gelu=True, sms=2)
+    product.check(9, 72, 192, config="16x128", alphas=(3.0, 3.0), limit=2.0, sms=2)
 
 
-ALL_UNITS = [Unit(name, form, 90) for name in ("dual_gemm", "gemm") for form in units.DTYPES]
-IN_CI = Unit("gemm", "Bfloat16", 90)
+ALL_PRODUCTS = [
+    Product(name, form, 90) for name in ("gated_gemm", "gemm") for form in products.DTYPES
+]
+IN_CI = Product("gemm", "Bfloat16", 90)
 
 
 @pytest.mark.parametrize(
-    "unit",
-    [pytest.param(u, marks=() if u == IN_CI else pytest.mark.slow) for u in ALL_UNITS],
+    "product",
+    [pytest.param(u, marks=() if u == IN_CI else pytest.mark.slow) for u in ALL_PRODUCTS],
     ids=str,
 )
-def test_every_config_of_the_library(unit):
-    for config in hopper_configs(unit.config_names()):
+def test_every_config_of_the_library(product):
+    for config in hopper_configs(product.config_names()):
         rows = int(config.split("x")[0]) + 9
-        unit.check(rows, 200, 320, config=config, alphas=(0.5, 2.0), bias=True, sms=2)
-    unit.check(9, 72, 4672, config="16x128", sms=5, seed=1)
+        product.check(rows, 200, 320, config=config, alphas=(0.5, 2.0), bias=True, sms=2)
+    if product.name == "gemm":
+        product.check(
+            70, 328, 128, config="64x128", alphas=(torch.linspace(-1, 2, 328), 1.0), sms=2
+        )
+    product.check(9, 72, 4672, config="16x128", sms=5, seed=1)
 
 
 def test_weights_reordered_in_a_ring_that_wraps():

@@ -9,6 +9,7 @@ import re
 import pytest
 
 from disassembly import assert_clean, compiled, parse
+from nvfp4_dual_gemm._library import binaries
 
 WGMMA = re.compile(r"HGMMA\.64x(\d+)x16\.F32(?:\.BF16)? R(\d+), R(\d+), gdesc")
 WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, (0x\w+)")
@@ -57,25 +58,31 @@ def hazards(listing):
     return found
 
 
-@pytest.fixture
-def listings():
-    listings = compiled("90a")[1]
+@pytest.fixture(
+    params=[None, *(binary for binary in binaries.ALL if binary != binaries.QUANTIZE)],
+    ids=lambda binary: str(binary or "contest"),
+)
+def binary(request):
+    return request.param
+
+
+def wgmma_listings(binary=None):
+    listings = compiled("90a", binary=binary)[1]
     assert listings and all("HGMMA" in listing for listing in listings.values())
     return listings
 
 
-def test_nothing_spills_or_is_serialised():
-    assert_clean(compiled("90a")[0], "90a")
-
-
-def test_no_instruction_touches_a_wgmma_in_flight(listings):
-    for name, listing in listings.items():
+def test_machine_code(binary):
+    """One test, so that one worker builds and disassembles each."""
+    assert_clean(compiled("90a", binary=binary)[0], "90a")
+    for name, listing in wgmma_listings(binary).items():
         assert hazards(listing) == set(), name
+    assert copies_keep_their_policies("".join(compiled("90a", "portable", binary)[1].values()))
 
 
 @pytest.mark.parametrize("pending", [0, 1], ids=["sums_read_early", "fragments_written_early"])
-def test_a_wait_that_leaves_one_group_too_many_is_caught(listings, pending):
-    for name, listing in listings.items():
+def test_a_wait_that_leaves_one_group_too_many_is_caught(pending):
+    for name, listing in wgmma_listings().items():
         assert hazards(listing.replace(f"gsb0, 0x{pending}", f"gsb0, 0x{pending + 1}")), name
 
 
@@ -85,7 +92,7 @@ def copies_keep_their_policies(listing):
     return descriptors and all(int(register) % 2 == 0 for register in descriptors)
 
 
-def test_no_copy_has_lost_its_cache_policy():
+def test_a_copy_that_has_lost_its_cache_policy_is_caught():
     listing = "".join(compiled("90a", "portable_kernel")[1].values())
     assert copies_keep_their_policies(listing)
     miscompiled = "LDGSTS.E.BYPASS.128 [R77+UR0+0x800], desc[UR1][R22.64], P0"  # By ptxas 13.0.

@@ -1,0 +1,86 @@
+// Adds up each token's experts, weighted, in the order of the router's choices.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "core/divisor.cuh"
+#include "host/plan.h"
+#include "kernels/experts/workspace.h"
+#include "ptx/cluster.cuh"
+
+namespace nvfp4::experts {
+
+struct SumParams {
+  const float4* products;  // The down projection's, a row for each pair.
+  const int* rows;         // For each pair its row, or -1, if the pairs are sorted.
+  ExpertIds ids;
+  const void* weights;
+  FloatType weight_type;
+  int top, vectors;  // A row has so many vectors of 4.
+  Divisor ctas_per_token;
+  void* out;
+};
+
+inline constexpr int kSumThreads = 128;
+
+// Has no branch, so that several can be in flight. Halves of an fp32 are read apart.
+__device__ inline float weight_of(const SumParams& p, int pair) {
+  const bool wide = p.weight_type == FloatType::kFloat32;
+  const auto* halves = static_cast<const uint16_t*>(p.weights) + (pair << wide);
+  const uint32_t low = halves[0], high = halves[wide];
+  const float fp16 = __half2float(__ushort_as_half(low));
+  return p.weight_type == FloatType::kFloat16 ? fp16 : __uint_as_float(high << 16 | low * wide);
+}
+
+template <class Element, bool kSorted>
+__global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
+  constexpr int kAtOnce = 8;  // Loads in flight.
+  const int token = p.ctas_per_token.quotient(blockIdx.x);
+  const int vector = (blockIdx.x - token * p.ctas_per_token.value) * kSumThreads + threadIdx.x;
+  ptx::griddepcontrol_launch_dependents();
+  ptx::griddepcontrol_wait();
+  if (vector >= p.vectors) return;
+
+  float4 sum = {};
+  for (int first = 0; first < p.top; first += kAtOnce) {
+    // No load is skipped, so that none waits for another. What an absent expert's hold is anything.
+    bool present[kAtOnce];
+    float weights[kAtOnce];
+    float4 v[kAtOnce];
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int pair = token * p.top + min(first + i, p.top - 1);
+      const int row = kSorted ? p.rows[pair] : pair;
+      present[i] = first + i < p.top && (kSorted ? row : p.ids.expert(pair)) >= 0;
+      weights[i] = weight_of(p, pair);
+      v[i] = p.products[int64_t{max(row, 0)} * p.vectors + vector];
+    }
+    for (int i = 0; i < kAtOnce; ++i) {
+      const float w = present[i] ? weights[i] : 0;
+      const float4 x = present[i] ? v[i] : float4{};
+      sum = {fmaf(w, x.x, sum.x), fmaf(w, x.y, sum.y), fmaf(w, x.z, sum.z), fmaf(w, x.w, sum.w)};
+    }
+  }
+  struct alignas(8) Vector {
+    Element x, y, z, w;
+  };
+  static_cast<Vector*>(p.out)[int64_t{token} * p.vectors + vector] = {sum.x, sum.y, sum.z, sum.w};
+}
+
+template <class Element>
+Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
+  const int vectors = call.k / 4, ctas_per_token = ceil_div(vectors, kSumThreads);
+  const SumParams params{reinterpret_cast<const float4*>(w.products),
+                         w.rows,
+                         ids_of(call),
+                         call.weights,
+                         call.weight_type,
+                         call.top,
+                         vectors,
+                         Divisor(ctas_per_token),
+                         call.out};
+  return make_plan(sorted ? sum_kernel<Element, true> : sum_kernel<Element, false>, params,
+                   int64_t{call.tokens} * ctas_per_token, 1, kSumThreads, 0);
+}
+
+}  // namespace nvfp4::experts

@@ -1,0 +1,93 @@
+// Numbers the tiles of an expert layer. See DenseTiles for what an order offers.
+//
+// These two read what the kernel before wrote, so open() waits for it.
+#pragma once
+
+#include "core/divisor.cuh"
+#include "host/error.h"
+#include "kernels/portable/cut.cuh"
+#include "orders/routed.h"
+#include "orders/unsorted.h"
+#include "ptx/cluster.cuh"
+
+namespace nvfp4::portable {
+
+// Only the device knows the number of runs, so it makes the cut. The host's guess would now and
+// then be one run short, and that costs a whole round.
+struct RoutedTiles {
+  static constexpr bool kOneRound = false, kHasGaps = false;
+  Routing routing;
+  Sizes sizes;
+
+  template <class P>
+  static int64_t runs(const P& p, int height) {
+    return p.likely_runs(height);
+  }
+
+  template <class P>
+  RoutedTiles(const P& p, int height, Sizes sizes) : routing(p.routing), sizes(sizes) {
+    const int64_t most = int64_t{p.most_runs(height)} * sizes.units;
+    require(most < 1 << 30, "a layer must have under 2^30 tiles, but may have ", most);
+  }
+
+  struct Opened {
+    const Routing& routing;
+    Cut cut;
+    u32 tiles;
+
+    __device__ u32 source(u32 row) const { return routing.sources ? routing.sources[row] : row; }
+    __device__ Place locate(u32 index) const {
+      const Run run = routing.runs[index / cut.across];
+      return cut.place(0, run.expert, run.first, run.rows, index % cut.across);
+    }
+  };
+
+  __device__ Opened open() const {
+    ptx::griddepcontrol_wait();
+    const u32 runs = *routing.run_count;
+    const Cut cut(max(runs, 1), sizes);
+    return {routing, cut, runs * cut.across};
+  }
+};
+
+// Each pair is a run of one row. A pair whose expert is not here leaves a gap.
+struct UnsortedTiles {
+  static constexpr bool kOneRound = false, kHasGaps = true;
+  ExpertIds ids;
+  Cut cut;
+  Divisor across, pairs_per_source;
+  u32 tiles;
+
+  template <class P>
+  static int64_t runs(const P& p, int /*height*/) {
+    return p.likely_rows;
+  }
+
+  template <class P>
+  UnsortedTiles(const P& p, int height, Sizes sizes)
+      : ids(p.ids),
+        cut(runs(p, height), sizes),
+        across(cut.across),
+        pairs_per_source(p.pairs_per_source),
+        tiles(p.m * cut.across) {
+    const int64_t count = int64_t{p.m} * cut.across;
+    require(count < 1 << 30, "a layer must have under 2^30 tiles, but has ", count);
+  }
+
+  __device__ const UnsortedTiles& open() const {
+    ptx::griddepcontrol_wait();
+    return *this;
+  }
+
+  __device__ u32 source(u32 row) const { return pairs_per_source.quotient(row); }
+
+  __device__ Place locate(u32 index) const {
+    const u32 pair = across.quotient(index);
+    const int expert = ids.expert(pair);
+    Place place = cut.place(0, max(expert, 0), pair, 1, index - pair * cut.across);
+    if (expert < 0) place.units = 0;
+    return place;
+  }
+};
+
+}  // namespace nvfp4::portable

@@ -1,0 +1,128 @@
+// Tokens to NVFP4 under a factor for each token, so that no token's size affects another.
+//
+// A CTA takes one row, which its threads hold in registers while they agree on the largest
+// magnitude. Only a row too long for that is read twice. The grid covers the scales' padding too.
+#pragma once
+
+#include <algorithm>
+
+#include "core/encode.cuh"
+#include "host/plan.h"
+#include "kernels/quantize/rows.h"
+#include "ptx/cluster.cuh"
+
+namespace nvfp4::by_token {
+
+constexpr int kMostThreads = 1024;
+constexpr int kHeldGroups = 4;
+constexpr float kLeastFactor = 0x1p-110f;  // Keeps 1 / factor / scale finite.
+
+// Up to this many rows cannot fill a GPU, so each is spread over as many threads as it has groups.
+constexpr int kFewRows = 256;
+
+struct Params {
+  Rows x;
+  const float *fixed1, *fixed2;
+  uint2* codes;
+  uint32_t* scales;
+  float* row_factors;
+};
+
+// Infinities and NaNs are passed over, as they have no bearing on how to scale the rest.
+template <class Pair>
+__device__ Pair finite_amax(Pair most, const Group<Pair>& group) {
+#pragma unroll
+  for (const Pair pair : group.pairs) {
+    // x * 0 + x is NaN unless x is finite, and this maximum ignores NaN.
+    most = __hmax2(most, __habs2(__hfma2(pair, Pair{}, pair)));
+  }
+  return most;
+}
+
+// Floats that are not negative are ordered as their bits are.
+__device__ inline float cta_max(float value) {
+  __shared__ uint32_t of_warp[kMostThreads / 32];
+  const uint32_t lane = threadIdx.x % 32, most = __reduce_max_sync(~0u, __float_as_uint(value));
+  if (lane == 0) of_warp[threadIdx.x / 32] = most;
+  __syncthreads();
+  return __uint_as_float(__reduce_max_sync(~0u, lane < blockDim.x / 32 ? of_warp[lane] : 0));
+}
+
+template <class Pair>
+__global__ void __launch_bounds__(kMostThreads) quantize_tokens_kernel(const Params params) {
+  const int row = blockIdx.x, groups = params.x.k / kGroupK, threads = blockDim.x;
+  const int blocks_across = (groups + kGroupsPerBlock - 1) / kGroupsPerBlock;
+  // The row's four scales in one block are a word. The next block's is kBlockWords further.
+  constexpr int64_t kBlockWords = kScaleBlockBytes / 4;
+  uint32_t* scales = params.scales + scale_word_offset(row) / 4 +
+                     row / kScaleBlockRows * kBlockWords * blocks_across;
+  ptx::griddepcontrol_launch_dependents();
+  ptx::griddepcontrol_wait();
+  if (row >= params.x.rows) {
+    for (int i = threadIdx.x; i < blocks_across; i += threads) scales[i * kBlockWords] = 0;
+    return;
+  }
+
+  const char* start = static_cast<const char*>(params.x.data) + row * params.x.row_stride_bytes;
+  const auto load = [&](int group) {
+    const uint4* from = reinterpret_cast<const uint4*>(start) + 2 * group;
+    return group < groups ? Group<Pair>{{from[0], from[1]}} : Group<Pair>{};
+  };
+  const int first = threadIdx.x;
+  const Group<Pair> held[kHeldGroups] = {load(first), load(first + threads),
+                                         load(first + 2 * threads), load(first + 3 * threads)};
+
+  float factor = fmaxf(params.fixed1 ? *params.fixed1 : 0, params.fixed2 ? *params.fixed2 : 0);
+  if (!(factor > 0)) {
+    Pair most{};
+#pragma unroll
+    for (const Group<Pair>& group : held) most = finite_amax(most, group);
+#pragma unroll 1
+    for (int group = first + kHeldGroups * threads; group < groups; group += threads) {
+      most = finite_amax(most, load(group));
+    }
+    const float2 halves = widen(most);
+    factor = cta_max(fmaxf(halves.x, halves.y)) / (kE2m1Max * kE4m3Max);
+  }
+  factor = fmaxf(factor, kLeastFactor);
+  const float inverse = 1.0f / factor;
+  if (threadIdx.x == 0) params.row_factors[row] = factor;
+
+  // A warp takes part as a whole or not at all, for the sake of the shuffles.
+  const auto is_warp_busy = [&](int group) { return group / 32 * 32 < groups; };
+  const auto store = [&](int group, const Group<Pair>& values) {
+    const EncodedGroup encoded = encode(values, factor, inverse, kE4m3Min);
+    if (group < groups) params.codes[int64_t{row} * groups + group] = encoded.codes;
+    uint32_t word = group < groups ? encoded.scale << 8 * (group % kGroupsPerBlock) : 0;
+    word |= __shfl_xor_sync(~0u, word, 1);
+    word |= __shfl_xor_sync(~0u, word, 2);
+    if (group < groups && group % kGroupsPerBlock == 0) {
+      scales[group / kGroupsPerBlock * kBlockWords] = word;
+    }
+  };
+  int group = first;
+#pragma unroll
+  for (int i = 0; i < kHeldGroups; ++i, group += threads) {
+    if (is_warp_busy(group)) store(group, held[i]);
+  }
+#pragma unroll 1
+  for (; is_warp_busy(group); group += threads) store(group, load(group));
+}
+
+inline Plan plan(const QuantizeCall& call) {
+  const int groups_per_warp = call.rows <= kFewRows ? 32 : 32 * kHeldGroups;
+  const int warps = ceil_div(std::max(call.k / kGroupK, 1), groups_per_warp);
+  const bool bfloat16 = call.x_type == FloatType::kBfloat16;
+  const Params params{Rows(call),
+                      call.factor1,
+                      call.factor2,
+                      static_cast<uint2*>(call.codes),
+                      static_cast<uint32_t*>(call.scales),
+                      call.row_factors};
+  return make_plan(
+      bfloat16 ? quantize_tokens_kernel<__nv_bfloat162> : quantize_tokens_kernel<__half2>, params,
+      ceil_div(call.rows, kScaleBlockRows) * kScaleBlockRows, 1, std::min(32 * warps, kMostThreads),
+      0);
+}
+
+}  // namespace nvfp4::by_token

@@ -1,0 +1,5 @@
+// The Blackwell kernel with the parts that only the library uses.
+#pragma once
+
+#include "kernels/sm100/configs.cuh"
+#include "kernels/sm100/output_linear.cuh"

@@ -1,0 +1,9 @@
+// The Hopper kernel with the parts that only the library uses.
+#pragma once
+
+#include "kernels/sm90/configs.cuh"
+#include "kernels/sm90/order_routed.cuh"
+#include "kernels/sm90/output_linear.cuh"
+#include "kernels/sm90/prefetch.cuh"
+#include "kernels/sm90/tokens_direct.cuh"
+#include "kernels/sm90/tokens_staged.cuh"

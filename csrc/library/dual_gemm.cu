@@ -1,7 +1,0 @@
-// Two products and a gate.
-#include "library/dense.cuh"
-
-const nvfp4::Configs<nvfp4::Operation>& nvfp4::nvfp4_configs() {
-  static const auto configs = dense_configs<Library<Gated<Format::kPacked>>>();
-  return configs;
-}

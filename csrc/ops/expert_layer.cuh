@@ -1,0 +1,142 @@
+// A whole expert layer, in four launches: the routing, up and any gate, down, and the weighted sum.
+#pragma once
+
+#include <array>
+
+#include "epilogues/expert.cuh"
+#include "host/dispatch.h"
+#include "kernels/experts/route.cuh"
+#include "kernels/experts/sum.cuh"
+#include "ops/kernels.cuh"
+
+namespace nvfp4 {
+
+// The two products of a call, in some order. Their sizes are those of the first.
+template <class Order>
+struct ExpertProducts : Order::template Problem<ScaledProblem> {
+  using Product = typename Order::template Problem<ScaledProblem>;
+  Product down;
+
+  ExpertProducts(const ExpertsCall& call, const experts::Workspace& w) {
+    const bool gated = call.gate.codes;
+    const Weights gate{call.gate, call.gate_strides}, up{call.up, call.up_strides};
+    const Weights last{call.down, call.down_strides};
+    fill(*this, call, call.n, call.k, call.x, call.x_stride, gated ? gate : up, up, w.hidden);
+    fill(down, call, call.k, call.n, w.hidden, call.n * sizeof *w.hidden, last, last, w.products);
+    this->activation = call.activation, this->limit = call.limit;
+    if constexpr (std::is_same_v<Order, Routed>) {
+      this->routing = {w.runs, w.run_count, w.sources};
+      down.routing = {w.runs, w.run_count, nullptr};
+    } else {
+      this->ids = down.ids = experts::ids_of(call);
+      this->pairs_per_source = call.top, down.pairs_per_source = 1;
+    }
+  }
+
+ private:
+  struct Weights : ExpertWeights {
+    ExpertStrides strides;
+  };
+
+  static void fill(Product& p, const ExpertsCall& call, int n, int k, const void* a,
+                   int64_t a_stride, const Weights& first, const Weights& second, void* c) {
+    const auto operand = [&](const Weights& w) {
+      return Operand{w.codes, w.strides.row, w.strides.expert, w.scales, blocked_scale_bytes(n, k)};
+    };
+    const int pairs = call.tokens * call.top;
+    static_cast<Problem&>(p) = {
+        pairs,           n, k, call.experts, {a, a_stride, 16, nullptr, 16}, operand(first),
+        operand(second), c};
+    if (std::is_same_v<BuiltTokens, Bfloat16>) p.output_type = FloatType::kBfloat16;
+    p.alpha1.on_device = first.factors, p.alpha2.on_device = second.factors;
+    p.likely_rows = (int64_t{pairs} * call.experts - 1) / call.all_experts + 1;
+  }
+};
+
+// Both products share one list of runs, so their configs come in pairs of one height.
+template <class Order>
+struct ExpertConfig {
+  using Product = typename ExpertProducts<Order>::Product;
+  int height;
+  Config<Product> up, down;
+  std::string_view name = up.name;
+
+  Estimate estimate(const ExpertProducts<Order>& p, const Gpu& gpu) const {
+    const Estimate first = up.estimate(p, gpu), second = down.estimate(p.down, gpu);
+    return {first.us + second.us, first.variant | second.variant << 16};
+  }
+
+  std::array<Plan, 2> plan(const ExpertProducts<Order>& p, const Gpu& gpu, int variant) const {
+    return {up.plan(p, gpu, variant & 0xFFFF), down.plan(p.down, gpu, variant >> 16)};
+  }
+};
+
+// Hidden is the epilogue of the first product.
+template <class Hidden>
+class ExpertLayer {
+ public:
+  using Call = ExpertsCall;
+
+  static const std::vector<ExpertConfig<Routed>>& configs() {
+    static const std::vector<ExpertConfig<Routed>> all = {
+#if NVFP4_HAS_WGMMA
+        hopper_config<16, sm90::kAlone>("16x128"),    hopper_config<32, sm90::kAlone>("32x128"),
+        hopper_config<48, sm90::kAlone>("48x128"),    hopper_config<80, sm90::kShareA>("80x128"),
+        hopper_config<112, sm90::kShareA>("112x128"), hopper_config<144, sm90::kShareA>("144x128"),
+#endif
+        portable_config<Routed, 8>("mma8"),           portable_config<Routed, 16>("mma16"),
+        portable_config<Routed, 24>("mma24"),
+    };
+    return all;
+  }
+
+  static Choice choose(const Call& call, const Gpu& gpu, std::string_view name) {
+    const experts::Workspace w(call, nullptr);
+    // With so few tokens that they seldom share an expert, sorting costs more than it saves.
+    const bool few =
+        call.tokens == 1 || call.tokens * call.top <= std::min(call.all_experts, 256) / 4;
+    if (name.empty() && few) {
+      const auto [us, variant] = unsorted().estimate({call, w}, gpu);
+      if (us < INFINITY) return {kUnsorted, variant};
+    }
+    return nvfp4::choose(configs(), ExpertProducts<Routed>(call, w), gpu, name);
+  }
+
+  static int64_t workspace_bytes(const Call& call, const Gpu&, Choice) {
+    return experts::Workspace(call, nullptr).end;
+  }
+
+  // All is planned before anything is launched, since a plan may be refused.
+  template <class Launch>
+  static void run(const Call& call, const Gpu& gpu, Choice choice, void* workspace, Launch launch) {
+    const experts::Workspace w(call, workspace);
+    const bool sorts = choice.config != kUnsorted;
+    const Plan sum = experts::plan_sum<BuiltTokens::Decode::Element>(call, w, sorts);
+    const auto products = sorts ? configs()[choice.config].plan({call, w}, gpu, choice.variant)
+                                : unsorted().plan({call, w}, gpu, choice.variant);
+    if (sorts) launch(experts::plan_route(call, w, configs()[choice.config].height));
+    for (const Plan& product : products) launch(product);
+    launch(sum);
+  }
+
+ private:
+  static constexpr int kUnsorted = -1;  // As a Choice's config.
+
+  static ExpertConfig<Unsorted> unsorted() { return portable_config<Unsorted, 8>("mma8"); }
+
+  template <class Order, int kRows>
+  static ExpertConfig<Order> portable_config(std::string_view name) {
+    return {kRows, portable::config<LibraryOperation<Order, Hidden>, kRows>(name),
+            portable::config<LibraryOperation<Order, Unrounded>, kRows>(name)};
+  }
+
+#if NVFP4_HAS_WGMMA
+  template <int kRows, sm90::Pairing kPairing>
+  static ExpertConfig<Routed> hopper_config(std::string_view name) {
+    return {kRows, sm90::config<LibraryOperation<Routed, Hidden>, kRows, 128, kPairing>(name),
+            sm90::config<LibraryOperation<Routed, Unrounded>, kRows, 128, kPairing>(name)};
+  }
+#endif
+};
+
+}  // namespace nvfp4

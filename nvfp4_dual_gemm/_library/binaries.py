@@ -1,0 +1,82 @@
+"""The library's compiled kernels: a shared library for each operation and format of tokens."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from .. import _build
+
+FORMATS = {
+    torch.float16: "Float16",
+    torch.bfloat16: "Bfloat16",
+    torch.uint8: "Nvfp4",
+    torch.float4_e2m1fn_x2: "Nvfp4",
+}
+PRODUCTS = ("gemm", "gated_gemm")
+OPERATIONS = (*PRODUCTS, "experts", "ungated_experts")
+
+
+class Binary(NamedTuple):
+    operation: str  # A file of csrc/ops/.
+    tokens: str = ""  # One of FORMATS, unless the operation takes any.
+
+    def __str__(self) -> str:
+        return f"{self.operation}_{self.tokens.lower()}" if self.tokens else self.operation
+
+    @property
+    def source(self) -> str:
+        return f"ops/{self.operation}.cu"
+
+    @property
+    def defines(self) -> list[str]:
+        return [f"NVFP4_TOKENS={self.tokens}"] if self.tokens else []
+
+    def path(self, target: str) -> Path:
+        """Builds it, unless the wheel or the cache has it."""
+        return _build.binary(str(self), self.source, target, self.defines)
+
+
+QUANTIZE = Binary("quantize")
+ALL = (
+    *(Binary(operation, tokens) for operation in OPERATIONS for tokens in ("Bfloat16", "Float16")),
+    *(Binary(operation, "Nvfp4") for operation in PRODUCTS),
+    QUANTIZE,
+)
+
+
+def build_together(wanted: Iterable[tuple[Binary, str]]) -> Iterator[tuple[Binary, str, Path]]:
+    """Each binary, its target and its file, as they are finished. Each build takes one core."""
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        builds = {pool.submit(binary.path, target): (binary, target) for binary, target in wanted}
+        for build in as_completed(builds):
+            yield *builds[build], build.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Decision(ctypes.Structure):
+    """Nvfp4Decision of csrc/host/interface.h."""
+
+    _fields_ = (
+        ("workspace_bytes", c_int64),
+        *((name, c_int) for name in ("device", "sms", "shared_bytes", "config", "variant")),
+    )
+
+
+@functools.cache
+def load(binary: Binary, target: str) -> ctypes.CDLL:
+    """The functions of csrc/host/interface.h."""
+    library = ctypes.CDLL(str(binary.path(target)))
+    library.nvfp4_choose.argtypes = c_char_p, c_char_p, POINTER(Decision)
+    library.nvfp4_run.argtypes = c_char_p, POINTER(Decision), c_void_p, c_void_p
+    for function in (library.nvfp4_choose, library.nvfp4_run, library.nvfp4_config_names):
+        function.restype = c_char_p
+    return library

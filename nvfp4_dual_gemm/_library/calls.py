@@ -1,0 +1,152 @@
+"""Holds an operator's arguments to the rules, and makes a call of csrc/host/calls.h of them.
+
+What is decided here rests on shapes, strides, dtypes, devices and alignment, and on no address or
+value. So it holds for every call that is alike in those.
+"""
+
+import ctypes
+import math
+import struct
+from collections.abc import Mapping
+from ctypes import c_float, c_int, c_int64
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from . import memory_rules, rules
+from .binaries import FORMATS, QUANTIZE, Binary
+from .layout import GROUP, blocked_size
+
+Tensors = Mapping[str, Any]  # Each is a tensor, or None where the operator allows that.
+
+# The start of each struct: the addresses of these tensors, and then any values.
+PRODUCT_TENSORS = (
+    *("a", "b1", "b2", "sfa", "sfb1", "sfb2"),
+    *("alpha1", "alpha2", "row_factors", "bias", "out"),
+)
+EXPERTS_TENSORS = (
+    *("x", "expert_ids", "weights"),
+    *(name + part for name in ("gate", "up", "down") for part in ("", "_scales", "_factors")),
+    "out",
+)
+QUANTIZE_TENSORS = ("x", "factor1", "factor2", "out_codes", "out_scales", "out_factors")
+PRODUCT_START = struct.Struct(f"{len(PRODUCT_TENSORS)}P2d")
+EXPERTS_START = struct.Struct(f"{len(EXPERTS_TENSORS)}P")
+QUANTIZE_START = struct.Struct(f"{len(QUANTIZE_TENSORS)}Pd")
+
+_FLOAT_TYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2}
+_ACTIVATIONS = {"silu": 0, "gelu_tanh": 1, "relu2": 0}  # The last has binaries of its own.
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+class _ProductEnd(ctypes.Structure):
+    _fields_ = (
+        *_fields(c_int64, "a_stride b1_stride b2_stride"),
+        *_fields(c_int, "m n k output_type activation"),
+        ("limit", c_float),
+        ("alpha_by_column", c_int),
+    )
+
+
+class _ExpertsEnd(ctypes.Structure):
+    _fields_ = (
+        ("x_stride", c_int64),
+        *_fields(c_int64 * 2, "gate_strides up_strides down_strides"),
+        *_fields(c_int, "tokens top k n first_expert experts all_experts"),
+        *_fields(c_int, "ids_are_int64 weight_type activation"),
+        ("limit", c_float),
+    )
+
+
+class _QuantizeEnd(ctypes.Structure):
+    _fields_ = (("x_stride", c_int64), *_fields(c_int, "rows k x_type"))
+
+
+@dataclass(frozen=True)
+class Call:
+    binary: Binary
+    end: bytes | None  # Of the struct. None if a size is zero, so that no kernel is needed.
+    outputs: tuple[tuple[tuple[int, ...], torch.dtype], ...]  # The shape and dtype of each.
+    spans: Mapping[str, int] = field(default_factory=dict)  # The bytes that each input covers.
+
+
+def product(
+    tensors: Tensors, out_dtype: torch.dtype, activation: str | None, limit: float | None
+) -> Call | None:
+    """None if `a` must be copied first. With no activation, there is no gate."""
+    a, sfa, out = tensors["a"], tensors["sfa"], tensors["out"]
+    weights = {
+        suffix: (tensors[f"b{suffix}"], tensors[f"sfb{suffix}"], tensors[f"alpha{suffix}"])
+        for suffix in (("1", "2") if activation is not None else ("",))
+    }
+    m, n, k = rules.checked_product(
+        a, sfa, weights, tensors["row_factors"], tensors["bias"], out_dtype, out
+    )
+    if activation is not None:
+        rules.require_gate(activation, limit)
+    if sfa is None and not memory_rules.has_readable_rows(a):
+        return None
+
+    codes = "a", *(f"b{suffix}" for suffix in weights)
+    strides = [memory_rules.checked_strides(name, tensors[name])[0] for name in codes]
+    present = {name: t for name, t in tensors.items() if t is not None}
+    for name, t in present.items():
+        if name.startswith("sf") or name == "out":
+            memory_rules.require_aligned(name, t)
+        if name not in codes:
+            memory_rules.require_contiguous(name, t)
+
+    end = _ProductEnd(*strides, m=m, n=n, k=k, output_type=_FLOAT_TYPES[out_dtype])
+    end.activation, end.limit = _ACTIVATIONS[activation or "silu"], limit or math.inf
+    end.alpha_by_column = rules.is_by_column(tensors.get("alpha"), n)
+    spans = {name: memory_rules.span_bytes(t) for name, t in present.items() if name != "out"}
+    binary = Binary("gemm" if activation is None else "gated_gemm", FORMATS[a.dtype])
+    return Call(binary, bytes(end) if m * n * k else None, (((m, n), out_dtype),), spans)
+
+
+def experts(
+    tensors: Tensors, first_expert: int, activation: str, limit: float | None, all_experts: int
+) -> Call | None:
+    """None if `x` must be copied first."""
+    x, ids, weights, *stacks = tensors.values()
+    projections = rules.checked_experts(
+        x, ids, weights, stacks, first_expert, activation, limit, all_experts
+    )
+    if not memory_rules.has_readable_rows(x):
+        return None
+
+    (tokens, k), top, (count, n, _) = x.shape, ids.shape[1], tensors["up"].shape
+    end = _ExpertsEnd(memory_rules.checked_strides("x", x)[0], tokens=tokens, top=top, k=k, n=n)
+    for name, (codes, scales, factors) in projections.items():
+        setattr(end, f"{name}_strides", memory_rules.checked_strides(name, codes))
+        memory_rules.require_aligned(f"{name}_scales", scales)
+        memory_rules.require_contiguous(f"{name}_scales", scales)
+        memory_rules.require_contiguous(f"{name}_factors", factors)
+    end.first_expert, end.experts, end.all_experts = first_expert, count, max(all_experts, count)
+    end.ids_are_int64, end.weight_type = ids.dtype == torch.int64, _FLOAT_TYPES[weights.dtype]
+    end.activation, end.limit = _ACTIVATIONS[activation], limit or math.inf
+    binary = Binary("experts" if "gate" in projections else "ungated_experts", FORMATS[x.dtype])
+    is_empty = 0 in (tokens, top, count, k, n)
+    return Call(binary, None if is_empty else bytes(end), (((tokens, k), x.dtype),))
+
+
+def quantize(tensors: Tensors, by_token: bool) -> Call | None:
+    """None if `x` must be copied first."""
+    (_, x), *factors = tensors.items()
+    rules.require_tokens(x)
+    for name, factor in factors:
+        rules.require_factor(name, factor)
+    if not memory_rules.has_readable_rows(x):
+        return None
+    rows, k = x.shape
+    end = _QuantizeEnd(memory_rules.checked_strides("x", x)[0], rows, k, _FLOAT_TYPES[x.dtype])
+    outputs = (
+        ((rows, k // 2), torch.uint8),
+        ((blocked_size(rows, k // GROUP),), torch.float8_e4m3fn),
+        ((rows,), torch.float32),
+    )
+    return Call(QUANTIZE, bytes(end) if rows else None, outputs[: 2 + by_token])

@@ -1,0 +1,154 @@
+"""The operators of registry.py, on our kernels. They take the arguments that cpu.py's do.
+
+This is the host's hot path. The rules are applied and a config is chosen at the first call of each
+kind, and later calls only fill in addresses. Nothing of a tensor's contents is kept.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import calls, memory_rules, rules
+from .binaries import Binary
+from .calls import Call
+
+# Takes a struct of csrc/host/calls.h, and the tensors whose addresses begin it.
+Launch = Callable[[bytes, Sequence[Tensor | None]], None]
+
+_MOST_KINDS = 4096  # Each number of tokens is a kind of its own.
+
+# The names under which each operator's tensors are refused, in the order of its struct.
+_GEMM = ("a", "b", "", "sfa", "sfb", "", "alpha", "", "row_factors", "bias", "out")
+_QUANTIZE = ("x", "global_scale", "")
+_QUANTIZE_TOKENS = ("x", "fixed1", "fixed2")
+
+
+class Kernels:
+    """`launcher(binary, device)` gives the launch for one kind of call, on a GPU or an emulator."""
+
+    def __init__(
+        self, device_type: str, launcher: Callable[[Binary, torch.device], Launch]
+    ) -> None:
+        self._device_type, self._launcher = device_type, launcher
+        self._kinds: dict[object, tuple[Call | None, Any]] = {}
+
+    def gated_gemm(self, *arguments: Any) -> Tensor:
+        *operands, value1, value2, row_factors, activation, limit, out_dtype = arguments[:14]
+        tensors = *operands, row_factors, None, arguments[14] if len(arguments) > 14 else None
+        options = out_dtype, activation, limit
+        return self._product(calls.PRODUCT_TENSORS, tensors, options, value1, value2)
+
+    def gemm(self, *arguments: Any) -> Tensor:
+        a, b, sfa, sfb, alpha, value, row_factors, bias, out_dtype = arguments[:9]
+        out = arguments[9] if len(arguments) > 9 else None
+        tensors = a, b, None, sfa, sfb, None, alpha, None, row_factors, bias, out
+        return self._product(_GEMM, tensors, (out_dtype, None, None), value, 1.0)
+
+    def experts(self, x: Tensor, expert_ids: Tensor, weights: Tensor, *others: Any) -> Tensor:
+        tensors = x, expert_ids.contiguous(), weights.contiguous(), *others[:9]
+        options = others[9:] if len(others) > 12 else (*others[9:], 0)
+        addresses, call, launch = self._admit(
+            calls.experts, calls.EXPERTS_TENSORS, tensors, options
+        )
+        if call is None:
+            return self.experts(_dense_copy(x), expert_ids, weights, *others)
+        out = x.new_empty(call.outputs[0][0])
+        if call.end is None:
+            return out.zero_()
+        launch(calls.EXPERTS_START.pack(*addresses, out.data_ptr()) + call.end, (*tensors, out))
+        return out
+
+    def quantize(self, x: Tensor, global_scale: Tensor | None, value: float) -> tuple[Tensor, ...]:
+        return self._quantize(_QUANTIZE, (x, global_scale, None), value, by_token=False)
+
+    def quantize_tokens(self, x: Tensor, *fixed: Tensor | None) -> tuple[Tensor, ...]:
+        return self._quantize(_QUANTIZE_TOKENS, (x, *fixed), 1.0, by_token=True)
+
+    def _product(
+        self, names: Sequence[str], tensors: Sequence[Any], options: Sequence[Any], *values: float
+    ) -> Tensor:
+        addresses, call, launch = self._admit(calls.product, names, tensors, options)
+        a, bias, out = tensors[0], tensors[-2], tensors[-1]
+        if call is None:
+            return self._product(names, (_dense_copy(a), *tensors[1:]), options, *values)
+        if out is None:
+            out = a.new_empty(call.outputs[0][0], dtype=options[0])
+            addresses[-1] = out.data_ptr()
+        else:
+            _require_apart(out, zip(names, addresses, strict=True), call)
+            torch.autograd.graph.increment_version(out)  # As any in-place operator does.
+        if call.end is None:
+            return out.zero_() if bias is None else out.copy_(bias)
+        launch(calls.PRODUCT_START.pack(*addresses, *values) + call.end, (*tensors[:-1], out))
+        return out
+
+    def _quantize(
+        self, names: Sequence[str], tensors: Sequence[Any], value: float, by_token: bool
+    ) -> tuple[Tensor, ...]:
+        addresses, call, launch = self._admit(calls.quantize, names, tensors, (by_token,))
+        x = tensors[0]
+        if call is None:
+            return self._quantize(names, (_dense_copy(x), *tensors[1:]), value, by_token)
+        outputs = tuple([x.new_empty(shape, dtype=dtype) for shape, dtype in call.outputs])
+        if call.end is not None:
+            addresses += [*map(Tensor.data_ptr, outputs), 0][:3]
+            launch(calls.QUANTIZE_START.pack(*addresses, value) + call.end, (*tensors, *outputs))
+        return outputs
+
+    def _admit(
+        self,
+        describe: Callable[..., Call | None],
+        names: Sequence[str],
+        tensors: Sequence[Tensor | None],
+        options: Sequence[Any],
+    ) -> tuple[list[int], Call | None, Launch]:
+        """The tensors' addresses, and what has been worked out for calls like this one."""
+        addresses, traits = [], [*options]
+        try:
+            for t in tensors:
+                if t is None:
+                    addresses.append(0)
+                    traits.append(None)
+                else:
+                    addresses.append(at := t.data_ptr())
+                    traits += t.dtype, t.shape, t.stride(), t.device, at and at % 16 + 1
+        except RuntimeError:  # A sparse or nested tensor has no address or no strides.
+            self._require_reachable(dict(zip(names, tensors, strict=False)))
+            raise
+        known = self._kinds.get(kind := tuple(traits))
+        if known is None:
+            named = dict(zip(names, tensors, strict=False))
+            device = self._require_reachable(named)
+            call = describe(named, *options)
+            known = call, call and call.end and self._launcher(call.binary, device)
+            if len(self._kinds) >= _MOST_KINDS:
+                self._kinds.clear()
+            self._kinds[kind] = known
+        return addresses, known[0], known[1]
+
+    def _require_reachable(self, tensors: calls.Tensors) -> torch.device:
+        first, device = next((name, t.device) for name, t in tensors.items())
+        for name, t in tensors.items():
+            if t is None:
+                continue
+            rules.require_dense(name, t)
+            if t.device.type != self._device_type:
+                rules.refuse(f"{name} must be a CUDA tensor, but is on {t.device}")
+            if t.device != device:
+                rules.refuse(f"{name} must be on {first}'s device, {device}, but is on {t.device}")
+            memory_rules.require_memory(name, t)
+        return torch.device(device)
+
+
+def _dense_copy(x: Tensor) -> Tensor:
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+def _require_apart(out: Tensor, addresses: Iterable[tuple[str, int]], call: Call) -> None:
+    """CTAs write the output while others still read."""
+    start, size = out.data_ptr(), out.nbytes
+    for name, address in addresses:
+        if max(start, address) < min(start + size, address + call.spans.get(name, 0)):
+            rules.refuse(f"out must not share memory with an input, but overlaps {name}")
