@@ -187,7 +187,7 @@ class NVFP4Experts(GatedLayer):
             expert_map: for each id, the place of that expert in this layer, or -1 if another rank
                 has it. It takes the place of `first_expert` and `all_experts`.
         """
-        _require_16_bit_input(self.requested_input)  # This checks a state that a tool assigned.
+        _require_16_bit_input(self.requested_input)  # This also checks an assigned state.
         children: Any = self._modules
         gate = (None,) * 3 if children["gate_proj"] is None else children["gate_proj"].fetch()[:3]
         up, down = children["up_proj"].fetch()[:3], children["down_proj"].fetch()[:3]
@@ -205,9 +205,6 @@ class NVFP4Experts(GatedLayer):
     @staticmethod
     def require_activation(activation: str, limit: float | None) -> None:
         rules.require_gate(activation, limit, gated=activation != UNGATED)
-
-    def stems(self, prefix: str) -> tuple[str, ...]:
-        return (prefix,)
 
     def parse(self, tensors: Mapping[str, Tensor], prefix: str) -> list[Projection]:
         return _parse(tensors, prefix, self.activation)

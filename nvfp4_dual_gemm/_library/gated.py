@@ -56,10 +56,6 @@ class GatedLayer(Layer):
         activation = f", activation={self.activation}" * (self.activation != "silu")
         return activation + f", limit={self.limit}" * (self.limit is not None)
 
-    def stems(self, prefix: str) -> tuple[str, ...]:
-        """What the keys of this layer's weights can start with."""
-        raise NotImplementedError
-
     def parse(self, tensors: Mapping[str, Tensor], prefix: str) -> list[Projection]:
         raise NotImplementedError
 
@@ -79,7 +75,7 @@ class GatedLayer(Layer):
         stems = *self.stems(prefix), prefix + options.KEY
         unexpected_keys[:] = [key for key in unexpected_keys if not key.startswith(stems)]
         tensors = {key: state_dict.pop(key) for key in list(state_dict) if key.startswith(stems)}
-        if not tensors:
+        if all(map(options.is_key, tensors)):
             return
         renamed: dict[str, Tensor] = {}
         try:

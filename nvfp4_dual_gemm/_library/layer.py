@@ -37,6 +37,10 @@ class Layer(nn.Module):
     def packed(self) -> list[PackedWeight]:
         raise NotImplementedError
 
+    def stems(self, prefix: str) -> tuple[str, ...]:
+        """What the keys of this layer's weights can start with."""
+        return (prefix,)
+
     @property
     def requested_input(self) -> bool | None:
         """`quantize_input` as it was asked for. None leaves it to the weights and the device."""
@@ -74,19 +78,15 @@ class Layer(nn.Module):
         return Options(self.activation, self.limit, self.requested_input)
 
     def _fitting_options(self, tensors: Mapping[str, Any], prefix: str) -> Options | None:
-        stored = options.read(tensors, prefix)
-        if stored is not None:
-            rounds = self._chosen_input
-            if rounds is None or stored.quantize_input is None:
-                rounds = stored.quantize_input
-            own = Options(self.activation, self.limit, rounds)
-            for name, theirs, ours in zip(Options._fields, stored, own, strict=True):
-                if theirs != ours:
-                    raise ValueError(
-                        f"{prefix}{KEY} says that the state's {name} is {theirs}, "
-                        f"but the layer's is {ours}"
-                    )
-        return stored
+        """What `tensors` state, unless it clashes. They may be the states of smaller layers."""
+        stems, found = (prefix + KEY, *self.stems(prefix)), None
+        for key in tensors:
+            if not (options.is_key(key) and key.startswith(stems)):
+                continue
+            if stored := options.read(tensors, key.removesuffix(KEY)):
+                Options(self.activation, self.limit, self._chosen_input).joined(stored, key)
+                found = found.joined(stored, key) if found else stored
+        return found
 
     def _adopt(self, stored: Options | None) -> Self:
         if stored is not None:

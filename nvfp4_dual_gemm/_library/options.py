@@ -25,6 +25,17 @@ class Options(NamedTuple):
     limit: float | None
     quantize_input: bool | None
 
+    def joined(self, stored: Options, key: str) -> Options:
+        """Both, unless they clash. A linear layer leaves the gate open, and None the input."""
+        gated = self.activation and stored.activation
+        for name, ours, theirs in zip(self._fields, self, stored, strict=True):
+            both_say = None not in (ours, theirs) if name == "quantize_input" else gated
+            if both_say and ours != theirs:
+                raise ValueError(
+                    f"{key} says that the state's {name} is {theirs}, but the layer's is {ours}"
+                )
+        return self if stored.quantize_input is None else stored
+
     def numbers(self) -> list[float]:
         limit = math.inf if self.limit is None else self.limit
         return [_ACTIVATIONS.index(self.activation), limit, _INPUTS.index(self.quantize_input)]
@@ -63,5 +74,9 @@ def dotted(prefix: str) -> str:
 
 
 def without(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """The other tensors under `prefix`, as checkpoint/ parses them."""
-    return {k: t for k, t in tensors.items() if k.startswith(prefix) and k != prefix + KEY}
+    """The tensors under `prefix` that are no layer's options, as checkpoint/ parses them."""
+    return {k: t for k, t in tensors.items() if k.startswith(prefix) and not is_key(k)}
+
+
+def is_key(key: str) -> bool:
+    return key.rpartition(".")[2] == KEY

@@ -23,7 +23,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from . import inputs, migration, rules
+from . import inputs, migration, options, rules
 from .checkpoint.merged import parse_merged
 from .checkpoint.tensors import Projection, parse_linear, to_modelopt
 from .layout import GROUP, block, unblock
@@ -248,7 +248,7 @@ class PackedWeight(nn.Module):
         for hook in self._load_state_dict_pre_hooks.values():
             hook(state_dict, prefix, *others)
         metadata, _strict, missing_keys, _unexpected_keys, errors = others
-        if not any(key.startswith(prefix) for key in state_dict):
+        if not options.without(state_dict, prefix):
             missing_keys += to_modelopt(self.projection(), prefix)
             return
         try:

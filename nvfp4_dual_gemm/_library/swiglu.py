@@ -105,9 +105,10 @@ class NVFP4SwiGLU(GatedLayer):
         files = Checkpoint(path, prefix)
         prefix = files.prefix
         tensors = files.tensors(*gate_up_stems(prefix))
-        projections = parse_gate_up(tensors, prefix)
+        weights = options.without(tensors, prefix)
+        projections = parse_gate_up(weights, prefix)
         if options.read(tensors, prefix) is None:
-            require_plain_mlp(tensors, prefix)
+            require_plain_mlp(weights, prefix)
             activation, limit = read_gate(files.config, prefix, activation, limit, experts=False)
         gate = stated_gate(tensors, prefix, activation, limit)
         choice = files.config.input_choice(gate_up_stems(prefix), quantize_input)
@@ -130,7 +131,9 @@ class NVFP4SwiGLU(GatedLayer):
         """
         prefix = options.dotted(prefix)
         gate = stated_gate(tensors, prefix, activation, limit)
-        module = cls.of(parse_gate_up(tensors, prefix), quantize_input, *gate, copy_codes=False)
+        weights = options.without(tensors, prefix)
+        require_plain_mlp(weights, prefix)
+        module = cls.of(parse_gate_up(weights, prefix), quantize_input, *gate, copy_codes=False)
         return module._heeding(tensors, prefix)
 
     @classmethod

@@ -141,6 +141,9 @@ def test_a_gated_layer_of_any_size(n, k, rounds, device):
 def test_the_gate_is_not_guessed():
     with pytest.raises(ValueError, match="activation must be given"):
         NVFP4SwiGLU.from_tensors(Checkpoint().tensors(), PREFIX)
+    tensors = Checkpoint().tensors() | {f"{PREFIX}.suv_gate": torch.ones(136)}
+    with pytest.raises(ValueError, match="suv_gate"):
+        NVFP4SwiGLU.from_tensors(tensors, PREFIX, activation="silu")
 
 
 @pytest.mark.parametrize("tokens", [0, 2, 300])

@@ -158,6 +158,31 @@ def test_a_refused_state_changes_nothing():
     assert same_bits(layer(X), before)
 
 
+def test_two_linear_layers_states_make_a_gated_one(tmp_path):
+    def state(*choices):
+        named = zip(
+            ("gate_proj", "up_proj", "down_proj"), (*linears(), linears()[0]), choices, strict=True
+        )
+        layers = {name: NVFP4Linear.from_linear(x, quantize_input=q) for name, x, q in named}
+        return torch.nn.ModuleDict(layers).state_dict()
+
+    tensors, empty = state(None, True, False), NVFP4SwiGLU(192, 136)
+    empty.load_state_dict(tensors, strict=False)
+    plain = {key: t for key, t in tensors.items() if KEY not in key}
+    expected = NVFP4SwiGLU.from_tensors(plain, activation="silu", quantize_input=True)(X)
+    from_file = NVFP4SwiGLU.from_checkpoint(save(tmp_path, tensors), "", activation="silu")
+    for layer in (empty, from_file, NVFP4SwiGLU.from_tensors(tensors, activation="silu")):
+        assert same_bits(layer(X), expected)
+    with pytest.raises(ValueError, match=f"up_proj.{KEY} says that the state's quantize_input is"):
+        NVFP4SwiGLU.from_tensors(state(False, True, None), activation="silu")
+
+
+def test_options_alone_are_no_weights(kind):
+    layer = converted(kind)
+    state = layer.state_dict()
+    assert layer.load_state_dict({KEY: state.pop(KEY)}, strict=False) == (list(state), [])
+
+
 def test_a_saved_state_needs_no_config(tmp_path):
     source = converted(NVFP4SwiGLU, quantize_input=True, **GELU, **CLAMPED)
     save(tmp_path, source.state_dict(prefix="mlp."))

@@ -5,7 +5,6 @@ reference-kernels. This folder goes on a checked file's path, so it holds nothin
 """
 
 import contextlib
-import functools
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -53,7 +52,7 @@ def match_reference(
 def make_match_reference(
     reference: Callable[[Any], Tensor], **tolerances: float
 ) -> Callable[[Any, Tensor], tuple[bool, str]]:
-    return functools.partial(match_reference, reference=reference, **tolerances)
+    return lambda data, output: match_reference(data, output, reference, **tolerances)
 
 
 @contextlib.contextmanager
