@@ -68,9 +68,9 @@ def time_host() -> None:
     x = torch.randn(8, 256, dtype=torch.bfloat16, device="cuda")
     for layer in (
         linear,
-        NVFP4Linear.from_linear(linear, quantize_input=False),
-        NVFP4SwiGLU.from_linears(linear, linear, quantize_input=False),
+        NVFP4Linear.from_linear(linear),
         NVFP4SwiGLU.from_linears(linear, linear),
+        NVFP4SwiGLU.from_linears(linear, linear, quantize_input=True),
     ):
         us = host_microseconds(partial(layer, x))
         print(f"{type(layer).__name__}({layer.extra_repr()}): {us:.1f} us on the host")

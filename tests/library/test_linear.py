@@ -61,7 +61,8 @@ def test_a_bias_is_never_dropped_or_made_up(tmp_path):
 
 
 def test_compiles_to_one_graph(device):
-    layer = NVFP4Linear.from_linear(linears(bias=True)[0]).to(device, torch.bfloat16)
+    linear = linears(bias=True)[0].to(device, torch.bfloat16)
+    layer = NVFP4Linear.from_linear(linear, quantize_input=True)
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     for x in (X.to(device), X[0, :5].to(device)):
         assert same_bits(compiled(x), layer(x))

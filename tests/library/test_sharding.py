@@ -61,7 +61,7 @@ def run_rank(rank, store):
     x = randn(3, 11, 192)
 
     for input_scale in (None, 0.002):
-        whole = NVFP4SwiGLU.from_linears(gate, up, input_scale=input_scale)
+        whole = NVFP4SwiGLU.from_linears(gate, up, input_scale=input_scale, quantize_input=True)
         expected, part = whole(x).float(), whole.shard(mesh)(x).float()
         parts = [torch.empty_like(part) for _ in range(2)]
         dist.all_gather(parts, part)
