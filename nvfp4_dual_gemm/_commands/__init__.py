@@ -22,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("FILE and --source each name a kernel: give one")
     if command == "check" and not options["emulate"] and (options["source"] or options["lenient"]):
         parser.error("--source and --lenient need --emulate")
+    if command == "check":
+        command = _kind_of_check(parser, options)
     if command == "bench" and options["shapes"] and options["suite"] not in ("ranked", "models"):
         parser.error(f"--suite {options['suite']} takes no --shape")
     if command == "bench" and options["file"] and options["suite"] in ("mlp", "experts"):
@@ -31,6 +33,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         given = sys.argv[1:] if arguments is None else arguments
         return _status(lambda: child.isolated(file, given, run))
     return run()
+
+
+def _kind_of_check(parser: argparse.ArgumentParser, options: dict[str, object]) -> str:
+    """The module that runs it. The options that it does not take are removed."""
+    if options["target"] and not (options["library"] and options["emulate"]):
+        parser.error("--target needs --library and --emulate")
+    if not options.pop("library"):
+        del options["target"]
+        return "check"
+    for name in ("file", "source", "lenient"):
+        if options.pop(name):
+            parser.error("--library takes no FILE, --source or --lenient")
+    return "check_library"
 
 
 def _run(command: str, options: dict[str, object]) -> int:
@@ -62,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    check = command("check", "compare a submission with the reference")
+    check = command("check", "compare a submission, or the library's kernels, with the reference")
     bench = command("bench", "check a submission, then time it beside its peers")
     cost = command("cost", "count what a Blackwell kernel does, with no GPU")
     tune = command("tune", "time every config on this GPU and rewrite the dispatch table")
@@ -99,6 +114,12 @@ def _parser() -> argparse.ArgumentParser:
             help="a Python file that defines custom_kernel (default: our submission.py)",
         )
     check.add_argument("--emulate", action="store_true", help="run on an emulated B200")
+    check.add_argument(
+        "--library",
+        action="store_true",
+        help="check every operation and config of the library, by default on two small shapes",
+    )
+    check.add_argument("--target", help="the GPU to emulate for --library (default: 100a)")
     for each in (check, cost):
         each.add_argument(
             "--source",

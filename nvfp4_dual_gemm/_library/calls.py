@@ -7,7 +7,7 @@ value. So it holds for every call that is alike in those.
 import ctypes
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from ctypes import c_float, c_int, c_int64
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,8 +35,26 @@ PRODUCT_START = struct.Struct(f"{len(PRODUCT_TENSORS)}P2d")
 EXPERTS_START = struct.Struct(f"{len(EXPERTS_TENSORS)}P")
 QUANTIZE_START = struct.Struct(f"{len(QUANTIZE_TENSORS)}Pd")
 
+# By the binary's operation.
+TENSORS: dict[str, Sequence[str]] = {
+    "gemm": PRODUCT_TENSORS,
+    "gated_gemm": PRODUCT_TENSORS,
+    "experts": EXPERTS_TENSORS,
+    "ungated_experts": EXPERTS_TENSORS,
+    "quantize": QUANTIZE_TENSORS,
+}
+
 _FLOAT_TYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2}
 _ACTIVATIONS = {"silu": 0, "gelu_tanh": 1, "relu2": 0}  # The last has binaries of its own.
+
+
+def spoil_outputs(binary: Binary, tensors: Sequence[torch.Tensor | None]) -> list[str]:
+    """Fills a call's outputs with what is NaN in any of our types, and names them."""
+    named = zip(TENSORS[binary.operation], tensors, strict=False)
+    outputs = {name: t for name, t in named if name.startswith("out") and t is not None}
+    for output in outputs.values():
+        output.view(torch.uint8).fill_(0xFF)
+    return list(outputs)
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from nvfp4_dual_gemm._library import calls
-from nvfp4_dual_gemm._library.binaries import PRODUCTS, QUANTIZE, Binary
+from nvfp4_dual_gemm._library.binaries import Binary, Decision
 from nvfp4_dual_gemm._library.kernels import Kernels
 from nvfp4_dual_gemm.emulator import api
 from nvfp4_dual_gemm.emulator.report import Report
+from nvfp4_dual_gemm.emulator.source import TARGETS
 
 _ENTRY = Path(__file__).with_name("entries") / "library.cu"
 
@@ -26,19 +27,40 @@ class EmulatedKernels(Kernels):
         super().__init__("cpu", lambda binary, _: partial(self._launch, binary))
         self._config, self._call, self._options = config, call, options
         self.reports: list[Report] = []
+        self.decision = Decision()  # The latest.
 
     def _launch(self, binary: Binary, call: bytes, tensors: Sequence[Tensor | None]) -> None:
-        names: Sequence[str] = calls.EXPERTS_TENSORS
-        if binary == QUANTIZE or binary.operation in PRODUCTS:
-            names = calls.QUANTIZE_TENSORS if binary == QUANTIZE else calls.PRODUCT_TENSORS
-        named = dict(zip(names, tensors, strict=False))
-        outputs = {name: t for name, t in named.items() if name.startswith("out") and t is not None}
-        for output in outputs.values():  # What is left unwritten is then NaN, in any of our types.
-            output.view(torch.uint8).fill_(0xFF)
-        struct = torch.frombuffer(bytearray(call), dtype=torch.uint8)
-        arguments = {**named, "call": struct, "config": self._config}
+        arguments: dict[str, Any] = dict(
+            zip(calls.TENSORS[binary.operation], tensors, strict=False)
+        )
+        outputs = calls.spoil_outputs(binary, tensors)
+        arguments["call"] = torch.frombuffer(bytearray(call), dtype=torch.uint8)
+        arguments["decision"] = torch.frombuffer(self.decision, dtype=torch.uint8)
+        arguments["config"] = self._config
         options = {"writable": outputs, "defines": _defines(binary), **self._options}
         self.reports.append(self._call(_ENTRY, arguments, **options))
+
+
+class EmulatedGpu:
+    """A Subject of _library/checking.py. `options` go to `api.call`."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, target: str, **options: Any) -> None:
+        # Hopper's kernel needs wgmma, which the emulator lacks.
+        known = {name: arch for arch, name in TARGETS.items() if arch != 90}
+        if target not in known:
+            raise RuntimeError(f"the target must be one of {', '.join(known)}, but is {target}")
+        self.name, self.target = f"an emulated sm_{target}", target
+        self._options = {"arch": known[target], **options}
+
+    def config_names(self, binary: Binary) -> list[str]:
+        return config_names(binary, **self._options)
+
+    def kernels(self, config: str, decision: Decision) -> Kernels:
+        kernels = EmulatedKernels(config, **self._options)
+        kernels.decision = decision
+        return kernels
 
 
 def config_names(binary: Binary, **options: Any) -> list[str]:

@@ -12,7 +12,7 @@ from nvfp4_dual_gemm import _jit, _paths
 AnyPath = str | os.PathLike[str]
 
 _OURS = Path(__file__).with_name("entries") / "ours.cu"
-_TARGETS = {80: "80", 86: "86", 89: "89", 90: "90a", 100: "100a", 120: "120"}  # As in gpu.h.
+TARGETS = {80: "80", 86: "86", 89: "89", 90: "90a", 100: "100a", 120: "120"}  # As in gpu.h.
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Source:
         return file
 
     def flags(self) -> list[str]:
-        if self.arch not in _TARGETS:
-            raise RuntimeError(f"arch must be one of {[*_TARGETS]}, but is {self.arch}")
+        if self.arch not in TARGETS:
+            raise RuntimeError(f"arch must be one of {[*TARGETS]}, but is {self.arch}")
         own, own_folders = _split_folders(without_target(_flags_line(self.file)))
         folders = [*self.include, *(self.file.parent / folder for folder in (".", *own_folders))]
         return [
             *("--expt-relaxed-constexpr", *own, *target_flags(self.arch)),
-            f"-DNVFP4_ARCH={_jit.arch(_TARGETS[self.arch])}",
+            f"-DNVFP4_ARCH={_jit.arch(TARGETS[self.arch])}",
             *(f"-D{define}" for define in self.defines),
             *map(include_flag, [*folders, self.csrc or _paths.CSRC]),
         ]
@@ -45,7 +45,7 @@ class Source:
 
 def target_flags(arch: int) -> list[str]:
     """nvcc stops at PTX, and leaves it legible in the object file."""
-    target = f"compute_{_TARGETS[arch]}"
+    target = f"compute_{TARGETS[arch]}"
     return [f"-gencode=arch={target},code={target}", "-lineinfo", "-Xfatbin=-compress=false"]
 
 

@@ -10,7 +10,7 @@ void emulator_entry(const emu::Arguments& in) {
     if (message) throw std::runtime_error(message);
   };
   const void* call = in.pointer("call");
-  Nvfp4Decision decision{};
+  Nvfp4Decision& decision = *in.pointer<Nvfp4Decision>("decision");
   check(nvfp4_choose(call, in.text("config"), &decision));
   void* workspace = nullptr;  // It starts as NaN.
   if (decision.workspace_bytes) NVFP4_CHECK_CUDA(cudaMalloc(&workspace, decision.workspace_bytes));

@@ -1,0 +1,90 @@
+"""Holds each config of a binary to the CPU, on a GPU or on a stand-in for one."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from .. import _build, _jit
+from . import binaries, calls
+from .binaries import Binary, Decision
+from .kernels import Kernels, Launch
+from .launch import GpuLaunch
+from .trials import trials
+
+_OWN_KERNELS = {90: "Hopper", 100: "Blackwell"}  # By NVFP4_ARCH.
+_DECLINED = "config must support"  # See choose() in csrc/host/dispatch.h.
+
+
+class Subject(Protocol):
+    name: str
+    target: str
+    device: torch.device  # That of its tensors.
+
+    def config_names(self, binary: Binary) -> list[str]: ...
+
+    def kernels(self, config: str, decision: Decision) -> Kernels:
+        """They start their outputs and workspace as NaN, and say in `decision` what they chose."""
+
+
+class Outcome(NamedTuple):
+    operator: str
+    asked_for: str  # A config, or "" for the best.
+    served_by: str | None  # None if the config declined, or the call raised.
+    error: str | None
+
+
+def check(subject: Subject, binary: Binary, shape: Sequence[int]) -> Iterator[Outcome]:
+    """The config that the library would choose, and then every one by name."""
+    names, decision = subject.config_names(binary), Decision()
+    for trial in trials(binary, shape):
+        for config in ("", *names):
+            try:
+                error = trial.mismatch(subject.kernels(config, decision), subject.device)
+            except RuntimeError as raised:
+                is_declined = config and _DECLINED in str(raised)
+                yield Outcome(trial.operator, config, None, None if is_declined else str(raised))
+            else:
+                served_by = _describe(names, decision.config, subject.target)
+                yield Outcome(trial.operator, config, served_by, error)
+
+
+def _describe(names: Sequence[str], index: int, target: str) -> str:
+    if not names:
+        return "its only kernel"
+    config = names[index] if index >= 0 else "mma8, unsorted"
+    kernel = "portable" if config.startswith("mma") else _OWN_KERNELS[_jit.arch(target)]
+    return f"{kernel} {config}"
+
+
+class Gpu:
+    """A real GPU as a Subject. It runs on the current stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.target = device, _build.target(device)
+        self.name = torch.cuda.get_device_name(device)
+
+    def config_names(self, binary: Binary) -> list[str]:
+        return binaries.load(binary, self.target).nvfp4_config_names().decode().splitlines()
+
+    def kernels(self, config: str, decision: Decision) -> Kernels:
+        """torch hands out freed memory again, where another config may have left right results."""
+
+        def launcher(binary: Binary, device: torch.device) -> Launch:
+            launch = _SpoilingLaunch(binary, device, config)
+
+            def run(call: bytes, tensors: Sequence[Tensor | None]) -> None:
+                calls.spoil_outputs(binary, tensors)
+                launch(call, tensors)
+                assert launch.decision is not None
+                decision.config = launch.decision.config
+
+            return run
+
+        return Kernels("cuda", launcher)
+
+
+class _SpoilingLaunch(GpuLaunch):
+    def workspace(self, size: int) -> Tensor:
+        return super().workspace(size).fill_(0xFF)

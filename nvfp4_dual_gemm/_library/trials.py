@@ -1,0 +1,155 @@
+"""A random problem for each binary, and how far its result may lie from the CPU's.
+
+`check --library` and the check at first load both run these. Each operation has a line in _TRIALS.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import cpu
+from .binaries import FORMATS, Binary
+from .kernels import Kernels
+from .layout import GROUP, block
+
+# (M, N, K). The first wraps every ring of stages, and ends inside one. The second has several tiles
+# each way, and an M that every config takes.
+SHAPES = ((41, 128, 2112), (256, 320, 192))
+EXPERTS, TOP = 4, 2
+
+
+@dataclass(frozen=True)
+class Trial:
+    operator: str  # Its name in cpu.py and kernels.py.
+    arguments: tuple[Any, ...]
+
+    @cached_property
+    def expected(self) -> Any:
+        return getattr(cpu, self.operator)(*self.arguments)
+
+    def mismatch(self, kernels: Kernels, device: torch.device) -> str | None:
+        """Runs it there, and says what is wrong with the result, if anything is."""
+        moved = [each.to(device) if isinstance(each, Tensor) else each for each in self.arguments]
+        result = getattr(kernels, self.operator)(*moved)
+        return self.compare(result.cpu() if isinstance(result, Tensor) else _on_cpu(result))
+
+    def compare(self, result: Any) -> str | None:
+        return describe_errors(result.float(), self.expected.float(), self.allowed())
+
+    def allowed(self) -> Tensor:
+        """A step of the output's type, and one of a typical output for the sums that cancel."""
+        sizes = self.expected.float().abs()
+        return torch.finfo(self.expected.dtype).eps * (sizes + sizes.square().mean().sqrt())
+
+
+class ExactTrial(Trial):
+    """Each of several outputs must have the CPU's bytes."""
+
+    def compare(self, result: Any) -> str | None:
+        for number, pair in enumerate(zip(result, self.expected, strict=True)):
+            got, right = (output.view(torch.uint8).int() for output in pair)
+            if errors := describe_errors(got, right, 0):
+                return f"in the bytes of result {number}, {errors}"
+        return None
+
+
+def describe_errors(got: Tensor, right: Tensor, allowed: Tensor | float) -> str | None:
+    places = (~((got - right).abs() <= allowed)).nonzero()
+    if not len(places):
+        return None
+    first, low, high = (tuple(t.tolist()) for t in (places[0], *places.aminmax(dim=0)))
+    return (
+        f"{len(places)} of {right.numel()} values are wrong, between {low} and {high}: "
+        f"that at {first} is {got[first].item():.6g}, but should be {right[first].item():.6g}"
+    )
+
+
+def _on_cpu(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [each.cpu() for each in tensors]
+
+
+class Draw:
+    """Random CPU tensors, whatever torch's defaults are, and without touching its generator."""
+
+    def __init__(self, binary: Binary) -> None:
+        self.is_packed = binary.tokens == FORMATS[torch.uint8]
+        self.dtype = torch.float16 if binary.tokens == FORMATS[torch.float16] else torch.bfloat16
+        self._options: Any = {"generator": torch.Generator().manual_seed(0), "device": "cpu"}
+
+    def integers(self, low: int, high: int, *shape: int, dtype: torch.dtype) -> Tensor:
+        return torch.randint(low, high, shape, dtype=dtype, **self._options)
+
+    def factors(self, size: float, *shape: int) -> Tensor:
+        return (torch.rand(shape, dtype=torch.float32, **self._options) + 0.5) * size
+
+    def tokens(self, *shape: int) -> Tensor:
+        """They fit bf16, so that no setting of torch's matmul precision moves the CPU's result."""
+        return torch.randn(shape, dtype=torch.bfloat16, **self._options).to(self.dtype)
+
+    def matrix(self, *shape: int) -> tuple[Tensor, Tensor]:
+        """Codes, and blocked scales from 1/4 to 3/2. The values have a size of about 2.5."""
+        *rows, k = shape
+        codes = self.integers(0, 256, *rows, k // 2, dtype=torch.uint8)
+        return codes, block(self.integers(10, 16, *rows, k // GROUP, dtype=torch.uint8) * 4)
+
+    def weights(self, *shape: int) -> tuple[Tensor, Tensor, Tensor]:
+        """With factors that keep a product's outputs at the size of its inputs."""
+        return *self.matrix(*shape), self.factors(0.4 / shape[-1] ** 0.5, *shape[:-2])
+
+    def first_operand(self, m: int, k: int) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        if self.is_packed:
+            return *self.matrix(m, k), self.factors(0.4, m)
+        return self.tokens(m, k), None, None
+
+    def routing(self, tokens: int) -> tuple[Tensor, Tensor]:
+        """Expert 1 has every token and expert 2 has none. Some ids are out of range."""
+        ids = self.integers(-1, EXPERTS + 1, tokens, TOP, dtype=torch.int64)
+        ids[:, 0] = 1
+        return ids.where(ids != 2, 0), self.factors(1 / TOP, tokens, TOP)
+
+
+def _gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
+    (a, sfa, rows), (b, sfb, alpha) = draw.first_operand(m, k), draw.weights(n, k)
+    alphas = alpha * draw.factors(1, n)
+    return [Trial("gemm", (a, b, sfa, sfb, alphas, 1.0, rows, draw.tokens(n), draw.dtype))]
+
+
+def _gated_gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
+    a, sfa, rows = draw.first_operand(m, k)
+    (b1, sfb1, alpha1), (b2, sfb2, alpha2) = draw.weights(n, k), draw.weights(n, k)
+    operands = a, b1, b2, sfa, sfb1, sfb2, alpha1, alpha2, 1.0, 1.0, rows
+    return [Trial("gated_gemm", (*operands, "silu", 2.0, draw.dtype))]
+
+
+def _experts(draw: Draw, m: int, n: int, k: int, gated: bool) -> list[Trial]:
+    gate = draw.weights(EXPERTS, n, k) if gated else (None,) * 3
+    stacks = *gate, *draw.weights(EXPERTS, n, k), *draw.weights(EXPERTS, k, n)
+    options = 0, "silu" if gated else "relu2", None, 0
+    return [Trial("experts", (draw.tokens(m, k), *draw.routing(m), *stacks, *options))]
+
+
+def _quantize(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
+    x, factor = draw.tokens(m, k), draw.factors(0.002)
+    return [
+        ExactTrial("quantize", (x, factor, 1.0)),
+        ExactTrial("quantize_tokens", (x, None, None)),
+        ExactTrial("quantize_tokens", (x.half(), factor, None)),
+    ]
+
+
+_TRIALS: dict[str, Callable[[Draw, int, int, int], list[Trial]]] = {
+    "gemm": _gemm,
+    "gated_gemm": _gated_gemm,
+    "experts": partial(_experts, gated=True),
+    "ungated_experts": partial(_experts, gated=False),
+    "quantize": _quantize,
+}
+
+
+def trials(binary: Binary, shape: Sequence[int]) -> list[Trial]:
+    """Of M tokens and weights of N x K. Experts also map those N values back to K."""
+    return _TRIALS[binary.operation](Draw(binary), *shape)
