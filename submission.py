@@ -3072,33 +3072,40 @@ struct Deal {
 	int64_t kept_grains = 0;
 };
 
+inline constexpr double kCyclesPerUs = 1750;
+
 template <class Tile>
-Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
+constexpr double cycles_of_half_a_stage() {
 	constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels, kMemory = 250 * Tile::kPanels;
 	constexpr double kIssue = (Tile::kSharesA ? 100 : 17) + 0.49 * kTensor + 156 * Tile::kPanels +
 			112 * ceil_div(Tile::kDecodedRows, 32);
-	constexpr double kHalf = std::max({0.99 * kTensor, kMemory, kIssue});
-	constexpr double kGrain = Tile::kGrain * kHalf, kOutput = 100 + 1.36 * kTensor;
-	constexpr double kCollect = 270 + kTensor;
+	return std::max({0.99 * kTensor, kMemory, kIssue});
+}
+
+template <class Tile>
+Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu,
+		double half = cycles_of_half_a_stage<Tile>()) {
+	constexpr double kSize = 4 * Tile::kRows * Tile::kPanels;
+	constexpr double kOutput = 100 + 1.36 * kSize, kCollect = 270 + kSize;
+	const double grain = Tile::kGrain * half;
 
 	const int64_t resident = std::max(gpu.sms / Tile::kCtas, 1), waves = (tiles - 1) / resident + 1;
 	const int64_t grains = ceil_div(p.k, kHalfK * Tile::kGrain);
-	if (Tile::kSplitsK) return {tiles, 0, waves * (2720 + (grains + 1) / 2 * kGrain + 2 * kTensor)};
+	if (Tile::kSplitsK) return {tiles, 0, waves * (2720 + (grains + 1) / 2 * grain + 2 * kSize)};
 
-	Deal best{std::min(tiles, resident), 0, 3010 + waves * (ceil_div(p.k, kHalfK) * kHalf + kOutput)};
+	Deal best{std::min(tiles, resident), 0, 3010 + waves * (ceil_div(p.k, kHalfK) * half + kOutput)};
 	const auto consider = [&](int64_t workers) {
 		const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
 		const bool ragged = workers % shared;
 		const int64_t kept = !ragged, dealt = grains - kept;
 		if (workers * shared * dealt > INT32_MAX || dealt >= 31 * (shared * dealt / workers)) return;
-		const double cycles = 3130 + ((tiles * dealt - 1) / workers + 1 + kept) * kGrain +
-				waves * kOutput + (ragged ? 3.3 : 0.7) * kTensor +
+		const double cycles = 3130 + ((tiles * dealt - 1) / workers + 1 + kept) * grain +
+				waves * kOutput + (ragged ? 3.3 : 0.7) * kSize +
 				kCollect * std::max<int64_t>((workers - 1) / shared, 1);
 		if (cycles < best.cycles) best = {workers, shared, cycles, kept};
 	};
 	if constexpr (Tile::kSharesTiles) {
-		const int64_t parts =
-				std::min<int64_t>(resident / tiles, std::sqrt(grains * kGrain / kCollect));
+		const int64_t parts = std::min<int64_t>(resident / tiles, std::sqrt(grains * grain / kCollect));
 		if (parts > 1) consider(tiles * parts);
 		consider(resident);
 	}
@@ -3108,7 +3115,7 @@ Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu) {
 template <class Tile>
 Estimate estimate(const typename Tile::Op::Problem& p, const Gpu& gpu) {
 	if (Tile::Order::count(p) >= 1 << 30) return {};
-	constexpr double kCyclesPerUs = 1750, kWeightsPerUs = 7.6e6;
+	constexpr double kWeightsPerUs = 7.6e6;
 	const double multiplying =
 			best_deal<Tile>(p, Tile::Order::likely_count(p), gpu).cycles / kCyclesPerUs;
 	const double reading = 1.0 * Tile::kProducts * p.n * p.k / kWeightsPerUs;
@@ -3725,9 +3732,9 @@ struct PackedTokens : WeightsAsStored<ToFloat16> {
 // kernels/sm90/kernel.cuh
 enum Warp { kWeightLoader, kALoader, kFirstCourier };
 
-template <class Tile>
+template <class MainLoop, class Tile>
 __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
-	Multiplier<Tile> multiplier(cta, warp);
+	MainLoop multiplier(cta, warp);
 	cta.for_each_piece([&](Piece piece) {
 		enum : uint32_t { kSends = 1u << 31, kCollects = 1u << 30 };
 		const uint32_t duty = !piece.finishes ? kSends : piece.first ? kCollects : 0;
@@ -3753,12 +3760,7 @@ __device__ Loader<Tile, typename Tile::Weights, false> weight_loader(const Cta<T
 }
 
 template <class Tile>
-__device__ void run_feeder(const Cta<Tile>& cta, int warp) {
-	if (warp != kWeightLoader) {
-		if (!ptx::elect_sync()) return;
-		return warp < kFirstCourier ? Tile::TokenFeed::loader(cta).run()
-				: run_courier(cta, warp - kFirstCourier);
-	}
+__device__ void run_weight_loader(const Cta<Tile>& cta) {
 	if (ptx::elect_sync()) {
 		auto loader = weight_loader(cta);
 		loader.run();
@@ -3771,6 +3773,14 @@ __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
 		}
 	}
 	if constexpr (Tile::kSharesTiles) __syncwarp(), Parcel<Tile>::signal(cta);
+}
+
+template <class Tile>
+__device__ void run_feeder(const Cta<Tile>& cta, int warp) {
+	if (warp == kWeightLoader) return run_weight_loader(cta);
+	if (!ptx::elect_sync()) return;
+	warp < kFirstCourier ? Tile::TokenFeed::loader(cta).run()
+			: run_courier(cta, warp - kFirstCourier);
 }
 
 template <class Tile>
@@ -3813,7 +3823,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
 	constexpr int kFirstDecoder = kWarpgroupWarps + Tile::kConsumerWarps;
 	if (warp >= kWarpgroupWarps && warp < kFirstDecoder) {
 		ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-		run_consumer(cta, warp - kWarpgroupWarps);
+		run_consumer<Multiplier<Tile>>(cta, warp - kWarpgroupWarps);
 	} else if (warp >= kWarpgroupWarps) {
 		ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
 		run_decoder(cta, warp - kFirstDecoder);
@@ -3825,11 +3835,10 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
 
 // kernels/sm90/configs.cuh
 template <class Tile>
-Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*variant*/) {
+Plan plan_deal(void (*kernel)(Params<Tile>), const typename Tile::Op::Problem& p, Deal deal) {
 	using ptx::CachePolicy;
 	constexpr auto kSwizzle =
 			Tile::kTrayColumns == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
-	const Deal deal = best_deal<Tile>(p, Tile::Order::count(p), gpu);
 	const Operand weights[] = {p.b1, p.b2};
 	const bool in_step = deal.workers == Tile::Order::count(p) && !deal.shared_tiles;
 	const uint32_t shared = deal.shared_tiles, halves = ceil_div(p.k, kHalfK),
@@ -3851,8 +3860,8 @@ Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*varia
 			Tile::Epilogue::params(p),
 	};
 	const int64_t ctas = deal.workers * Tile::kCtas;
-	Plan plan = make_plan(dual_gemm_kernel<Tile>, params, ctas, Tile::kCtas, Tile::kThreads,
-			sizeof(typename Tile::Shared));
+	Plan plan =
+			make_plan(kernel, params, ctas, Tile::kCtas, Tile::kThreads, sizeof(typename Tile::Shared));
 	if (deal.shared_tiles) plan.workspace_bytes = ctas * Tile::kConsumers * sizeof(Parcel<Tile>);
 	plan.workspace_offset = offsetof(Params<Tile>, workspace);
 	return plan;
@@ -3861,7 +3870,10 @@ Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*varia
 template <class Op, int kRows, int kColumns, Pairing kPairing, bool kMayShare = true>
 Config<typename Op::Problem> config(std::string_view name) {
 	using Tile = TileConfig<Op, kRows, kColumns, kPairing, kMayShare>;
-	return {name, estimate<Tile>, plan_tiles<Tile>};
+	return {name, estimate<Tile>, [](auto& p, auto& gpu, int /*variant*/) {
+						return plan_deal(dual_gemm_kernel<Tile>, p,
+								best_deal<Tile>(p, Tile::Order::count(p), gpu));
+					}};
 }
 
 }

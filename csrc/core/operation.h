@@ -8,7 +8,7 @@
 
 namespace nvfp4 {
 
-// Tokens:   the format of a's rows. Nvfp4, Float16 or Bfloat16.
+// Tokens:   the format of a's rows. Nvfp4, Float16, Bfloat16 or Fp8.
 // Order:    which rows of a meet which weights. See orders/.
 // Epilogue: how sums become outputs. See epilogues/.
 // With kDependent_, a launch may start while the kernel before it is still running.

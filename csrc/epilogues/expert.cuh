@@ -5,20 +5,21 @@
 
 namespace nvfp4 {
 
-template <class Output, bool kSquaredRelu>
-class OfExpert : public Scaled<false, Output> {
+template <bool kRowFactors, class Output, bool kSquaredRelu>
+class OfExpert : public Scaled<kRowFactors, Output> {
  public:
   static constexpr bool kGated = false;
 
   struct Params {
     Factor alpha;
+    const float* row_factors;
     FloatType output_type;
   };
 
-  static Params params(const ScaledProblem& p) { return {p.alpha1, p.output_type}; }
+  static Params params(const ScaledProblem& p) { return {p.alpha1, p.row_factors, p.output_type}; }
 
   __device__ OfExpert(const Params& params, float sum_scale, int expert)
-      : Scaled<false, Output>(sum_scale, nullptr, params.output_type),
+      : Scaled<kRowFactors, Output>(sum_scale, params.row_factors, params.output_type),
         alpha_(params.alpha.read(expert)) {}
 
   struct Column {};
@@ -33,7 +34,11 @@ class OfExpert : public Scaled<false, Output> {
   float alpha_;
 };
 
-using SquaredRelu = OfExpert<uint16_t, true>;
-using Unrounded = OfExpert<float, false>;  // For the weighted sum over a token's experts.
+template <bool kRowFactors>
+using SquaredRelu = OfExpert<kRowFactors, uint16_t, true>;
+
+// For the weighted sum over a token's experts.
+template <bool kRowFactors>
+using Unrounded = OfExpert<kRowFactors, float, false>;
 
 }  // namespace nvfp4

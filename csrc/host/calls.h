@@ -47,7 +47,7 @@ struct ExpertsCall {
   int first_expert, experts;  // Any other id adds nothing.
   int all_experts;            // Those among which the router chooses, here or not.
   int ids_are_int64;
-  FloatType weight_type;
+  FloatType x_type, weight_type;
   Activation activation;
   float limit;
 };

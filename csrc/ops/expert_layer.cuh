@@ -47,7 +47,7 @@ struct ExpertProducts : Order::template Problem<ScaledProblem> {
     static_cast<Problem&>(p) = {
         pairs,           n, k, call.experts, {a, a_stride, 16, nullptr, 16}, operand(first),
         operand(second), c};
-    if (std::is_same_v<BuiltTokens, Bfloat16>) p.output_type = FloatType::kBfloat16;
+    p.output_type = call.x_type;
     p.alpha1.on_device = first.factors, p.alpha2.on_device = second.factors;
     p.likely_rows = (int64_t{pairs} * call.experts - 1) / call.all_experts + 1;
   }
@@ -111,7 +111,7 @@ class ExpertLayer {
   static void run(const Call& call, const Gpu& gpu, Choice choice, void* workspace, Launch launch) {
     const experts::Workspace w(call, workspace);
     const bool sorts = choice.config != kUnsorted;
-    const Plan sum = experts::plan_sum<BuiltTokens::Decode::Element>(call, w, sorts);
+    const Plan sum = experts::plan_sum(call, w, sorts);
     const auto products = sorts ? configs()[choice.config].plan({call, w}, gpu, choice.variant)
                                 : unsorted().plan({call, w}, gpu, choice.variant);
     if (sorts) launch(experts::plan_route(call, w, configs()[choice.config].height));
@@ -127,14 +127,14 @@ class ExpertLayer {
   template <class Order, int kRows>
   static ExpertConfig<Order> portable_config(std::string_view name) {
     return {kRows, portable::config<LibraryOperation<Order, Hidden>, kRows>(name),
-            portable::config<LibraryOperation<Order, Unrounded>, kRows>(name)};
+            portable::config<LibraryOperation<Order, Unrounded<false>>, kRows>(name)};
   }
 
 #if NVFP4_HAS_WGMMA
   template <int kRows, sm90::Pairing kPairing>
   static ExpertConfig<Routed> hopper_config(std::string_view name) {
     return {kRows, sm90::config<LibraryOperation<Routed, Hidden>, kRows, 128, kPairing>(name),
-            sm90::config<LibraryOperation<Routed, Unrounded>, kRows, 128, kPairing>(name)};
+            sm90::config<LibraryOperation<Routed, Unrounded<false>>, kRows, 128, kPairing>(name)};
   }
 #endif
 };

@@ -13,7 +13,7 @@
 
 namespace nvfp4 {
 
-using BuiltTokens = NVFP4_TOKENS;  // Each build names one: Nvfp4, Float16 or Bfloat16.
+using BuiltTokens = NVFP4_TOKENS;  // Each build names one: see core/operation.h.
 
 template <class Order, class Epilogue>
 using LibraryOperation = Operation<BuiltTokens, Order, Epilogue, /*kDependent=*/true>;

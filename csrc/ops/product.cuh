@@ -8,6 +8,24 @@
 
 namespace nvfp4 {
 
+inline ScaledProblem problem_of(const ProductCall& call) {
+  const auto operand = [&](const void* data, int64_t stride, const void* scales, int rows) {
+    return Operand{data, stride, stride * rows, scales, blocked_scale_bytes(rows, call.k)};
+  };
+  const Operand a = operand(call.a, call.a_stride, call.sfa, call.m);
+  const Operand b1 = operand(call.b1, call.b1_stride, call.sfb1, call.n);
+  const Operand b2 = call.b2 ? operand(call.b2, call.b2_stride, call.sfb2, call.n) : b1;
+  return {{call.m, call.n, call.k, 1, a, b1, b2, call.c},
+          call.output_type,
+          {call.alpha1, float(call.value1)},
+          {call.alpha2, float(call.value2)},
+          call.row_factors,
+          call.activation,
+          call.limit,
+          call.bias,
+          call.alpha_by_column != 0};
+}
+
 template <class Op>
 Configs<ScaledProblem> product_configs() {
   Configs<ScaledProblem> configs;
@@ -54,7 +72,7 @@ struct Product {
   }
 
   static Choice choose(const Call& call, const Gpu& gpu, std::string_view name) {
-    return nvfp4::choose(configs(), problem(call), gpu, name);
+    return nvfp4::choose(configs(), problem_of(call), gpu, name);
   }
 
   static int64_t workspace_bytes(const Call& call, const Gpu& gpu, Choice choice) {
@@ -70,25 +88,7 @@ struct Product {
 
  private:
   static Plan plan(const Call& call, const Gpu& gpu, Choice choice) {
-    return configs()[choice.config].plan(problem(call), gpu, choice.variant);
-  }
-
-  static ScaledProblem problem(const Call& call) {
-    const auto operand = [&](const void* data, int64_t stride, const void* scales, int rows) {
-      return Operand{data, stride, stride * rows, scales, blocked_scale_bytes(rows, call.k)};
-    };
-    const Operand a = operand(call.a, call.a_stride, call.sfa, call.m);
-    const Operand b1 = operand(call.b1, call.b1_stride, call.sfb1, call.n);
-    const Operand b2 = Epilogue::kGated ? operand(call.b2, call.b2_stride, call.sfb2, call.n) : b1;
-    return {{call.m, call.n, call.k, 1, a, b1, b2, call.c},
-            call.output_type,
-            {call.alpha1, float(call.value1)},
-            {call.alpha2, float(call.value2)},
-            call.row_factors,
-            call.activation,
-            call.limit,
-            call.bias,
-            call.alpha_by_column != 0};
+    return configs()[choice.config].plan(problem_of(call), gpu, choice.variant);
   }
 };
 

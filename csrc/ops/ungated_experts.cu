@@ -2,4 +2,4 @@
 #include "bindings/library/exports.h"
 #include "ops/expert_layer.cuh"
 
-NVFP4_EXPORT(nvfp4::ExpertLayer<nvfp4::SquaredRelu>)
+NVFP4_EXPORT(nvfp4::ExpertLayer<nvfp4::SquaredRelu<false>>)

@@ -5,17 +5,16 @@ Each loads the weights once, and gives a `Runner`: a function from a batch to th
 
 import copy
 import itertools
-import tempfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
 
-import nvfp4_dual_gemm
+from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU
 from nvfp4_dual_gemm._bench import passes
 from nvfp4_dual_gemm._bench.layers import Batch, Layer, Weights
+from nvfp4_dual_gemm._library.options import InputChoice
 
 if TYPE_CHECKING:
     from nvfp4_dual_gemm._bench.humming_layers import Product
@@ -31,42 +30,25 @@ def _in_turn(loaded: T) -> Iterator[T]:
     return itertools.cycle([loaded, *(copy.deepcopy(loaded) for _ in range(COPIES - 1))])
 
 
-def library(layer: Layer, weights: Weights) -> Runner:
-    """Our modules, loaded from a weight-only checkpoint as a user would. They route the tokens."""
-    from safetensors.torch import save_file
-
+def library(layer: Layer, weights: Weights, quantize_input: InputChoice = None) -> Runner:
+    """Our modules, around a weight-only checkpoint's tensors. They route the tokens."""
+    gate_up, down = weights.gate_up.named("gate_up_proj."), weights.down.named("down_proj.")
+    options: dict[str, Any] = {"quantize_input": quantize_input}
     module: torch.nn.Module
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.safetensors")
-        save_file(_checkpoint(layer, weights), path)
-        if layer.experts:
-            module = nvfp4_dual_gemm.NVFP4Experts.from_checkpoint(path, "mlp", activation="silu")
-        else:
-            module = torch.nn.Sequential(
-                nvfp4_dual_gemm.NVFP4SwiGLU.from_checkpoint(path, "mlp", activation="silu"),
-                nvfp4_dual_gemm.NVFP4Linear.from_checkpoint(path, "mlp.down_proj"),
-            )
-        modules = _in_turn(module.to(weights.down.codes.device))
+    if layer.experts:
+        module = NVFP4Experts.from_tensors(gate_up | down, activation="silu", **options)
+    else:
+        module = torch.nn.Sequential(
+            NVFP4SwiGLU.from_tensors(gate_up, activation="silu", **options),
+            NVFP4Linear.from_tensors(down, "down_proj", **options),
+        )
+    modules = _in_turn(module)
 
     def runner(batch: Batch) -> Callable[[], Tensor]:
         module, arguments = next(modules), batch if layer.experts else (batch.x,)
         return lambda: module(*arguments)
 
     return runner
-
-
-def _checkpoint(layer: Layer, weights: Weights) -> dict[str, Tensor]:
-    """In ModelOpt's layout, with the experts stored apart."""
-    prefixes = [f"mlp.{e}" for e in range(layer.experts)] if layer.experts else ["mlp"]
-    tensors = {}
-    for names, weight in zip((("gate", "up"), ("down",)), weights, strict=True):
-        keys = [f"{prefix}.{name}_proj" for prefix in prefixes for name in names]
-        codes, scales = (x.cpu().view(len(keys), -1, x.shape[-1]) for x in weight[:2])
-        for index, key in enumerate(keys):
-            tensors[f"{key}.weight"] = codes[index].clone()
-            tensors[f"{key}.weight_scale"] = scales[index].clone().view(torch.float8_e4m3fn)
-            tensors[f"{key}.weight_scale_2"] = torch.tensor(weight.factor)
-    return tensors
 
 
 def bf16(layer: Layer, gate_up: Tensor, down: Tensor) -> Runner:

@@ -24,6 +24,7 @@ MLPS = (Layer(4096, 7168), Layer(14336, 4096), Layer(17408, 5120))
 MLP_TOKENS = (1, 8, 16, 32, 64, 256, 2048)
 EXPERT_LAYERS = (Layer(512, 2048, 256, 8), Layer(768, 2048, 128, 8))
 EXPERT_TOKENS = (1, 8, 64, 512, 4096)
+FP8_TOKENS = (256, 512, 1024, 2048, 4096)
 
 
 class Weight(NamedTuple):
@@ -40,6 +41,14 @@ class Weight(NamedTuple):
         codes = torch.randint(256, (*shape, k // 2), dtype=torch.uint8)
         scales = torch.rand(*shape, k // 16).to(torch.float8_e4m3fn).view(torch.uint8)
         return cls(codes, scales, 2.0 ** -round(math.log2(3 * k) / 2))
+
+    def named(self, prefix: str = "") -> dict[str, Tensor]:
+        """As ModelOpt stores it."""
+        return {
+            f"{prefix}weight": self.codes,
+            f"{prefix}weight_scale": self.scales.view(torch.float8_e4m3fn),
+            f"{prefix}weight_scale_2": torch.tensor(self.factor, device=self.codes.device),
+        }
 
     def in_bf16(self) -> Tensor:
         values = reference().decode(self.codes.flatten(0, -2), self.scales.flatten(0, -2))

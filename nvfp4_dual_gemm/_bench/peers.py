@@ -51,9 +51,9 @@ def checked_calls(prepare: Callable[[Data], Prepared], inputs: Sequence[Data]) -
     return [call for call, _ in prepared]
 
 
-def require_close(output: Tensor, expected: Tensor) -> None:
+def require_close(output: Tensor, expected: Tensor, tolerance: float = _LOOSE_TOLERANCE) -> None:
     error = torch.dist(output.float(), expected.float()) / expected.float().norm()
-    if not error <= _LOOSE_TOLERANCE:
+    if not error <= tolerance:
         raise RuntimeError(f"its result has a relative error of {error:.2g}")
 
 

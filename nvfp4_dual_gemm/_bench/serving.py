@@ -1,4 +1,4 @@
-"""The suites `mlp` and `experts`: whole layers on bf16 tokens, in CUDA graphs."""
+"""The suites `mlp`, `experts` and `fp8`: whole layers on bf16 tokens, in CUDA graphs."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -15,8 +15,12 @@ from nvfp4_dual_gemm._bench.layers import Batch, Layer, Weights
 from nvfp4_dual_gemm._bench.peers import require_close
 from nvfp4_dual_gemm._bench.report import Report
 from nvfp4_dual_gemm._bench.shapes import SEED
+from nvfp4_dual_gemm._library.options import InputChoice
 
 _DEPENDENT = "humming with dependent launches"
+_BF16 = "torch's bf16 GEMMs on weights decoded beforehand, and a gate pass"
+_WITHOUT_FP8 = "16-bit"
+_FP8_TOLERANCE = 0.1  # Five roundings to four bits come to about 0.07.
 
 
 def mlp() -> Report:
@@ -28,9 +32,27 @@ def experts() -> Report:
 
 
 @torch.no_grad()
+def fp8() -> Report:
+    torch.manual_seed(SEED)
+    mlps, routed = (
+        [row for layer in sizes for row in _rows(layer, layers.FP8_TOKENS, None, "fp8")]
+        for sizes in (layers.MLPS, layers.EXPERT_LAYERS)
+    )
+    references = {_WITHOUT_FP8: "the same layers without FP8", "bf16": _BF16}
+    result = report.whole(mlps + routed, references, "TxNxK[xE]")
+    longest = [row for row in routed if row["shape"].startswith(f"{layers.FP8_TOKENS[-1]}x")]
+    result["headlines"] = (
+        report.mean_over("bf16", mlps, "MLPs")
+        | report.mean_over(_WITHOUT_FP8, longest, "Experts with the most tokens")
+        | report.worst_over(_WITHOUT_FP8, mlps + routed)
+    )
+    return result
+
+
+@torch.no_grad()
 def _measure(sizes: Sequence[Layer], token_counts: Sequence[int], columns: str) -> Report:
     torch.manual_seed(SEED)
-    references = {"bf16": "torch's bf16 GEMMs on weights decoded beforehand, and a gate pass"}
+    references = {"bf16": _BF16}
     if find_spec("humming"):
         summary = "Humming and a gate pass, with dependent launches where that is faster"
         references = {"humming": summary} | references
@@ -60,13 +82,20 @@ def _compile_humming(sizes: Sequence[Layer], token_counts: Sequence[int]) -> Non
         )
 
 
-def _rows(layer: Layer, token_counts: Sequence[int], rates: Rates | None) -> Iterator[Report]:
+def _rows(
+    layer: Layer,
+    token_counts: Sequence[int],
+    rates: Rates | None,
+    quantize_input: InputChoice = None,
+) -> Iterator[Report]:
     with torch.device("cuda"):
         weights = Weights.random(layer)
     gate_up, down = (weight.in_bf16() for weight in weights)
-    library = cache(partial(layer_runners.library, layer, weights))
+    library = cache(partial(layer_runners.library, layer, weights, quantize_input))
     peers = {"bf16": cache(partial(layer_runners.bf16, layer, gate_up, down))}
-    if find_spec("humming"):
+    if quantize_input:
+        peers[_WITHOUT_FP8] = cache(partial(layer_runners.library, layer, weights))
+    elif find_spec("humming"):
         for name, dependent_launch in ("humming", False), (_DEPENDENT, True):
             peers[name] = cache(partial(layer_runners.humming, layer, weights, dependent_launch))
 
@@ -76,7 +105,7 @@ def _rows(layer: Layer, token_counts: Sequence[int], rates: Rates | None) -> Ite
         with torch.device("cuda"):
             batches = [Batch.random(layer, tokens) for _ in range(method.calls)]
         checked = partial(_checked_calls, batches, layers.expected(gate_up, down, batches[-1]))
-        ours = {"library": checked(library)}
+        ours = {"library": checked(library, _FP8_TOLERANCE) if quantize_input else checked(library)}
         theirs, failures = report.gather_calls(
             {name: partial(checked, load) for name, load in peers.items()}
         )
@@ -90,8 +119,8 @@ def _rows(layer: Layer, token_counts: Sequence[int], rates: Rates | None) -> Ite
 
 
 def _checked_calls(
-    batches: Sequence[Batch], expected: Tensor, load: Callable[[], Runner]
+    batches: Sequence[Batch], expected: Tensor, load: Callable[[], Runner], *tolerance: float
 ) -> list[timing.Call]:
     calls = [load()(batch) for batch in batches]
-    require_close(calls[-1](), expected)
+    require_close(calls[-1](), expected, *tolerance)
     return [*calls]

@@ -51,6 +51,7 @@ class Shape(NamedTuple):
         return shape
 
 
+LAYER_SUITES = ("mlp", "experts", "chain", "fp8")  # They time the library, on sizes of their own.
 SEED = 1111
 TESTED = (
     Shape(256, 512, 256),

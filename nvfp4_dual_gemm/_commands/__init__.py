@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from nvfp4_dual_gemm import _jit
-from nvfp4_dual_gemm._bench.shapes import Shape
+from nvfp4_dual_gemm._bench.shapes import LAYER_SUITES, Shape
 from nvfp4_dual_gemm._commands import child
 from nvfp4_dual_gemm._commands.bundle import ALONE
 
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = _kind_of_check(parser, options)
     if command == "bench" and options["shapes"] and options["suite"] not in ("ranked", "models"):
         parser.error(f"--suite {options['suite']} takes no --shape")
-    if command == "bench" and options["file"] and options["suite"] in ("mlp", "experts"):
+    if command == "bench" and options["file"] and options["suite"] in LAYER_SUITES:
         parser.error(f"--suite {options['suite']} times the library, and takes no FILE")
     run = functools.partial(_status, lambda: _run(command, options))
     if file := options.get("file"):
@@ -99,10 +99,10 @@ def _parser() -> argparse.ArgumentParser:
         )
     bench.add_argument(
         "--suite",
-        choices=("ranked", "models", "mlp", "experts", "build"),
+        choices=("ranked", "models", *LAYER_SUITES, "build"),
         default="ranked",
         help="the contest's four ranked shapes (default), real models' shapes, the library's "
-        "whole MLPs or expert layers, or a cold build",
+        "whole MLPs, expert layers, decoding steps or FP8 path, or a cold build",
     )
     cost.add_argument("--shape", required=True, type=Shape.parse_one_batch, metavar="MxNxK")
     for each in (check, bench, cost):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nvfp4_dual_gemm._bench import cold_build, operation, report, timing
-from nvfp4_dual_gemm._bench.shapes import Shape
+from nvfp4_dual_gemm._bench.shapes import LAYER_SUITES, Shape
 from nvfp4_dual_gemm._commands.child import stdout_to_stderr
 
 
@@ -21,8 +21,9 @@ def _measure(suite: str, shapes: Sequence[Shape] | None, file: Path | None) -> r
     if suite == "build":
         return cold_build.measure(file)
     timing.require_gpu("bench")
-    if suite in ("mlp", "experts"):
-        from nvfp4_dual_gemm._bench import serving  # It needs Triton, which only CUDA's torch has.
+    if suite in LAYER_SUITES:
+        from nvfp4_dual_gemm._bench import chain, serving  # Only CUDA's torch has their Triton.
 
-        return serving.mlp() if suite == "mlp" else serving.experts()
+        suites = {"mlp": serving.mlp, "experts": serving.experts, "fp8": serving.fp8}
+        return suites.get(suite, chain.measure)()
     return operation.models(shapes, file) if suite == "models" else operation.ranked(shapes, file)

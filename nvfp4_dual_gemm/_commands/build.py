@@ -16,7 +16,7 @@ def run(targets: Sequence[str] | None, output: Path | None) -> bool:
         raise RuntimeError(f"{error} To build with no GPU, name a --target.") from None
     if output:
         output.mkdir(parents=True, exist_ok=True)
-    wanted = [(binary, target) for target in targets for binary in binaries.ALL]
+    wanted = [(binary, target) for target in targets for binary in binaries.all_for(target)]
     print(f"building {len(wanted)} binaries for {', '.join(targets)}", flush=True)
     start = time.perf_counter()
     for number, (binary, target, path) in enumerate(binaries.build_together(wanted), 1):

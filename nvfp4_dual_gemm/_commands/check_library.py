@@ -25,7 +25,7 @@ def run(shapes: Sequence[Shape] | None, emulate: bool, target: str | None) -> bo
     subject = EmulatedGpu(target or "100a") if emulate else _built_for_this_gpu()
     print(*_describe(subject), sep="\n")
     verdicts: Counter[str] = Counter()
-    for binary in binaries.ALL:
+    for binary in binaries.all_for(subject.target):
         for shape in shapes:
             print(f"{binary} on {shape}", flush=True)
             for outcome in checking.check(subject, binary, shape[:3]):
@@ -49,7 +49,7 @@ def _built_for_this_gpu() -> checking.Gpu:
         raise RuntimeError("--library needs a GPU or --emulate, but no GPU is visible")
     gpu = checking.Gpu(torch.device("cuda", torch.cuda.current_device()))
     print("loading the kernels; a first build takes some minutes", file=sys.stderr)
-    list(binaries.build_together((binary, gpu.target) for binary in binaries.ALL))
+    list(binaries.build_together((binary, gpu.target) for binary in binaries.all_for(gpu.target)))
     return gpu
 
 

@@ -25,10 +25,10 @@ OPERATIONS = (*PRODUCTS, "experts", "ungated_experts")
 
 class Binary(NamedTuple):
     operation: str  # A file of csrc/ops/.
-    tokens: str = ""  # One of FORMATS, unless the operation takes any.
+    tokens: str = ""  # The format that its products multiply, if it has any.
 
     def __str__(self) -> str:
-        return f"{self.operation}_{self.tokens.lower()}" if self.tokens else self.operation
+        return self.operation + f"_{self.tokens.lower()}" * (self.tokens in FORMATS.values())
 
     @property
     def source(self) -> str:
@@ -49,6 +49,12 @@ ALL = (
     *(Binary(operation, "Nvfp4") for operation in PRODUCTS),
     QUANTIZE,
 )
+FP8_TARGET = "90a"
+FP8 = {operation: Binary(f"fp8_{operation}", "Fp8") for operation in OPERATIONS}
+
+
+def all_for(target: str) -> tuple[Binary, ...]:
+    return (*ALL, *FP8.values()) if target == FP8_TARGET else ALL
 
 
 def build_together(wanted: Iterable[tuple[Binary, str]]) -> Iterator[tuple[Binary, str, Path]]:

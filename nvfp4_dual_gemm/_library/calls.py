@@ -7,7 +7,7 @@ value. So it holds for every call that is alike in those.
 import ctypes
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_float, c_int, c_int64
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,10 +15,13 @@ from typing import Any
 import torch
 
 from . import memory_rules, rules
-from .binaries import FORMATS, QUANTIZE, Binary
+from .binaries import FORMATS, FP8, QUANTIZE, Binary
 from .layout import GROUP, blocked_size
 
 Tensors = Mapping[str, Any]  # Each is a tensor, or None where the operator allows that.
+
+# Whether a call that may take FP8 does. See fp8_choice.py. None for a call that may not.
+Fp8Choice = Callable[..., bool] | None
 
 # The start of each struct: the addresses of these tensors, and then any values.
 PRODUCT_TENSORS = (
@@ -43,6 +46,7 @@ TENSORS: dict[str, Sequence[str]] = {
     "ungated_experts": EXPERTS_TENSORS,
     "quantize": QUANTIZE_TENSORS,
 }
+TENSORS |= {binary.operation: TENSORS[operation] for operation, binary in FP8.items()}
 
 _FLOAT_TYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2}
 _ACTIVATIONS = {"silu": 0, "gelu_tanh": 1, "relu2": 0}  # The last has binaries of its own.
@@ -75,7 +79,7 @@ class _ExpertsEnd(ctypes.Structure):
         ("x_stride", c_int64),
         *_fields(c_int64 * 2, "gate_strides up_strides down_strides"),
         *_fields(c_int, "tokens top k n first_expert experts all_experts"),
-        *_fields(c_int, "ids_are_int64 weight_type activation"),
+        *_fields(c_int, "ids_are_int64 x_type weight_type activation"),
         ("limit", c_float),
     )
 
@@ -93,7 +97,11 @@ class Call:
 
 
 def product(
-    tensors: Tensors, out_dtype: torch.dtype, activation: str | None, limit: float | None
+    tensors: Tensors,
+    out_dtype: torch.dtype,
+    activation: str | None,
+    limit: float | None,
+    takes_fp8: Fp8Choice,
 ) -> Call | None:
     """None if `a` must be copied first. With no activation, there is no gate."""
     a, sfa, out = tensors["a"], tensors["sfa"], tensors["out"]
@@ -106,6 +114,8 @@ def product(
     )
     if activation is not None:
         rules.require_gate(activation, limit)
+    if takes_fp8:
+        rules.require_fp8_tokens(a, out_dtype)
     if sfa is None and not memory_rules.has_readable_rows(a):
         return None
 
@@ -123,11 +133,18 @@ def product(
     end.alpha_by_column = rules.is_by_column(tensors.get("alpha"), n)
     spans = {name: memory_rules.span_bytes(t) for name, t in present.items() if name != "out"}
     binary = Binary("gemm" if activation is None else "gated_gemm", FORMATS[a.dtype])
+    if takes_fp8 and m * n * k and takes_fp8(a.device, m, len(weights) * n, k):
+        binary = FP8[binary.operation]
     return Call(binary, bytes(end) if m * n * k else None, (((m, n), out_dtype),), spans)
 
 
 def experts(
-    tensors: Tensors, first_expert: int, activation: str, limit: float | None, all_experts: int
+    tensors: Tensors,
+    first_expert: int,
+    activation: str,
+    limit: float | None,
+    all_experts: int,
+    takes_fp8: Fp8Choice,
 ) -> Call | None:
     """None if `x` must be copied first."""
     x, ids, weights, *stacks = tensors.values()
@@ -146,9 +163,14 @@ def experts(
         memory_rules.require_contiguous(f"{name}_factors", factors)
     end.first_expert, end.experts, end.all_experts = first_expert, count, max(all_experts, count)
     end.ids_are_int64, end.weight_type = ids.dtype == torch.int64, _FLOAT_TYPES[weights.dtype]
+    end.x_type = _FLOAT_TYPES[x.dtype]
     end.activation, end.limit = _ACTIVATIONS[activation], limit or math.inf
     binary = Binary("experts" if "gate" in projections else "ungated_experts", FORMATS[x.dtype])
     is_empty = 0 in (tokens, top, count, k, n)
+    if takes_fp8 and not is_empty:
+        rows = (len(projections) - 1) * n
+        if takes_fp8(x.device, tokens * top / end.all_experts, rows, k, count):
+            binary = FP8[binary.operation]
     return Call(binary, None if is_empty else bytes(end), (((tokens, k), x.dtype),))
 
 

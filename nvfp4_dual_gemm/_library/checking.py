@@ -82,7 +82,7 @@ class Gpu:
 
             return run
 
-        return Kernels("cuda", launcher)
+        return Kernels("cuda", launcher, takes_fp8=lambda *_: True)
 
 
 class _SpoilingLaunch(GpuLaunch):

@@ -1,9 +1,11 @@
 """The operators of registry.py on CPU tensors, in any memory layout."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from . import arithmetic, rules
+from . import arithmetic, fp8, rules
 from .layout import to_blocked
 
 
@@ -13,8 +15,23 @@ def _factor(t: Tensor | None, value: float = 1.0) -> Tensor:
     return factor if t is None else factor * t.squeeze()
 
 
-def _values(a: Tensor, sfa: Tensor | None) -> Tensor:
-    return a.float() if sfa is None else arithmetic.dequantize(a, sfa)
+def _products(
+    a: Tensor,
+    sfa: Tensor | None,
+    row_factors: Tensor | None,
+    in_fp8: bool,
+    *weights: tuple[Tensor, Tensor, Tensor],
+) -> list[Tensor]:
+    """Of `a` with each of `weights`, which has codes, scales and a factor."""
+    if in_fp8:
+        values, row_factors = fp8.round_tokens(a)
+    else:
+        values = a.float() if sfa is None else arithmetic.dequantize(a, sfa)
+    decode = fp8.round_weights if in_fp8 else arithmetic.dequantize
+    return [
+        arithmetic.product(values, decode(codes, scales), factor, row_factors)
+        for codes, scales, factor in weights
+    ]
 
 
 def _deliver(result: Tensor, out_dtype: torch.dtype, out: Tensor | None) -> Tensor:
@@ -37,15 +54,15 @@ def gated_gemm(
     limit: float | None,
     out_dtype: torch.dtype,
     out: Tensor | None = None,
+    in_fp8: bool = False,
 ) -> Tensor:
     weights = {"1": (b1, sfb1, alpha1), "2": (b2, sfb2, alpha2)}
     rules.checked_product(a, sfa, weights, row_factors, None, out_dtype, out)
     rules.require_gate(activation, limit)
-    factor1 = _factor(alpha1, value1)
-    factor2 = _factor(alpha2, value2)
-    values = _values(a, sfa)
-    gate = arithmetic.product(values, arithmetic.dequantize(b1, sfb1), factor1, row_factors)
-    up = arithmetic.product(values, arithmetic.dequantize(b2, sfb2), factor2, row_factors)
+    if in_fp8:
+        rules.require_fp8_tokens(a, out_dtype)
+    both = (b1, sfb1, _factor(alpha1, value1)), (b2, sfb2, _factor(alpha2, value2))
+    gate, up = _products(a, sfa, row_factors, in_fp8, *both)
     return _deliver(arithmetic.gated(gate, up, activation, limit), out_dtype, out)
 
 
@@ -60,10 +77,12 @@ def gemm(
     bias: Tensor | None,
     out_dtype: torch.dtype,
     out: Tensor | None = None,
+    in_fp8: bool = False,
 ) -> Tensor:
     rules.checked_product(a, sfa, {"": (b, sfb, alpha)}, row_factors, bias, out_dtype, out)
-    factor = _factor(alpha, value)
-    result = arithmetic.product(_values(a, sfa), arithmetic.dequantize(b, sfb), factor, row_factors)
+    if in_fp8:
+        rules.require_fp8_tokens(a, out_dtype)
+    (result,) = _products(a, sfa, row_factors, in_fp8, (b, sfb, _factor(alpha, value)))
     return _deliver(result if bias is None else result + bias, out_dtype, out)
 
 
@@ -84,6 +103,7 @@ def experts(
     activation: str,
     limit: float | None,
     all_experts: int = 0,
+    in_fp8: bool = False,
 ) -> Tensor:
     stacks = gate, gate_scales, gate_factors, up, up_scales, up_factors
     projections = rules.checked_experts(
@@ -99,7 +119,7 @@ def experts(
 
     def project(name: str, expert: int, rows: Tensor) -> Tensor:
         codes, scales, factor = (t[expert] for t in projections[name])
-        return arithmetic.product(rows.float(), arithmetic.dequantize(codes, scales), factor)
+        return _products(rows, None, None, in_fp8, (codes, scales, factor))[0]
 
     local_ids = expert_ids.long() - first_expert
     total = torch.zeros(x.shape, dtype=torch.float32, device="cpu")
@@ -113,6 +133,12 @@ def experts(
         hidden = hidden.to(x.dtype)
         total.index_add_(0, tokens, weights[tokens, slots, None] * project("down", expert, hidden))
     return total.to(x.dtype)
+
+
+# A CPU has no speed to gain, so these round at every size.
+fp8_gated_gemm = partial(gated_gemm, in_fp8=True)
+fp8_gemm = partial(gemm, in_fp8=True)
+fp8_experts = partial(experts, in_fp8=True)
 
 
 def quantize(x: Tensor, global_scale: Tensor | None, value: float) -> tuple[Tensor, Tensor]:

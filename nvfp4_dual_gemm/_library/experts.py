@@ -16,6 +16,7 @@ from .checkpoint.tensors import Projection, parse_experts
 from .gated import GatedLayer, stated_gate
 from .inputs import as_output, token_rows
 from .layout import GROUP
+from .options import FP8, InputChoice
 from .packed import Device, PackedWeight
 from .rounding import HARMLESS_SPREAD, round_together, round_weights
 
@@ -48,6 +49,7 @@ class NVFP4Experts(GatedLayer):
         hidden_size: int,
         intermediate_size: int,
         *,
+        quantize_input: InputChoice = None,
         input_scale: bool = False,
         activation: str = "silu",
         limit: float | None = None,
@@ -61,6 +63,8 @@ class NVFP4Experts(GatedLayer):
                 f"but have E = {e}, K = {k} and N = {n}"
             )
         self.num_experts, self.hidden_size, self.intermediate_size = e, k, n
+        _refuse_nvfp4_input(quantize_input)
+        self.quantize_input = quantize_input
 
         def weight(*shape: int) -> PackedWeight:
             return PackedWeight(shape, input_scale=input_scale, device=device)
@@ -78,6 +82,7 @@ class NVFP4Experts(GatedLayer):
         up: Tensor,
         down: Tensor,
         *,
+        quantize_input: InputChoice = None,
         activation: str = "silu",
         limit: float | None = None,
     ) -> NVFP4Experts:
@@ -92,7 +97,7 @@ class NVFP4Experts(GatedLayer):
             shapes = ", ".join(str(tuple(t.shape)) for t in (*firsts.values(), down))
             raise ValueError(f"gate and up must be (E, N, K) and down (E, K, N), but are {shapes}")
         projections = *round_together(firsts, HARMLESS_SPREAD), round_weights("down", down)
-        return cls.of(projections, activation, limit, copy_codes=False)
+        return cls.of(projections, quantize_input, activation, limit, copy_codes=False)
 
     @classmethod
     def from_checkpoint(
@@ -100,16 +105,15 @@ class NVFP4Experts(GatedLayer):
         path: str | os.PathLike[str],
         prefix: str,
         *,
-        quantize_input: bool | None = None,
+        quantize_input: InputChoice = None,
         activation: str | None = None,
         limit: float | None = None,
     ) -> NVFP4Experts:
         """Loads the experts at `prefix`, such as "model.layers.0.mlp.experts", onto the CPU.
 
         They may be stored apart, as {prefix}.0.gate_proj and so on, or stacked. The arguments are
-        as for `NVFP4SwiGLU.from_checkpoint`, except that the input is never quantised.
+        as for `NVFP4SwiGLU.from_checkpoint`.
         """
-        _require_16_bit_input(quantize_input)
         files = Checkpoint(path, prefix)
         prefix, tensors = files.prefix, files.tensors()
         if options.read(tensors, prefix) is None:
@@ -117,7 +121,7 @@ class NVFP4Experts(GatedLayer):
         gate = stated_gate(tensors, prefix, activation, limit)
         projections = _parse(tensors, prefix, gate[0])
         files.config.require_expert_count(prefix, len(projections[0].codes))
-        return cls.of(projections, *gate)._heeding(tensors, prefix)
+        return cls.of(projections, quantize_input, *gate)._heeding(tensors, prefix)
 
     @classmethod
     def from_tensors(
@@ -125,6 +129,7 @@ class NVFP4Experts(GatedLayer):
         tensors: Mapping[str, Tensor],
         prefix: str = "",
         *,
+        quantize_input: InputChoice = None,
         activation: str | None = None,
         limit: float | None = None,
         first_expert: int = 0,
@@ -138,7 +143,9 @@ class NVFP4Experts(GatedLayer):
         prefix = options.dotted(prefix)
         gate = stated_gate(tensors, prefix, activation, limit)
         projections = _parse(tensors, prefix, gate[0])
-        module = cls.of(projections, *gate, copy_codes=False)._heeding(tensors, prefix)
+        module = cls.of(projections, quantize_input, *gate, copy_codes=False)._heeding(
+            tensors, prefix
+        )
         end = first_expert + module.num_experts
         if first_expert < 0 or (all_experts is not None and end > all_experts):
             raise ValueError(
@@ -152,13 +159,22 @@ class NVFP4Experts(GatedLayer):
     def of(
         cls,
         projections: Sequence[Projection],
+        quantize_input: InputChoice,
         activation: str,
         limit: float | None,
         *,
         copy_codes: bool = True,
     ) -> NVFP4Experts:
         count, n, half_k = projections[0].codes.shape
-        module = cls(count, 2 * half_k, n, activation=activation, limit=limit, device="meta")
+        module = cls(
+            count,
+            2 * half_k,
+            n,
+            quantize_input=quantize_input,
+            activation=activation,
+            limit=limit,
+            device="meta",
+        )
         return module.hold(projections, copy_codes=copy_codes)
 
     def shard(self, mesh: DeviceMesh) -> NVFP4Experts:
@@ -169,7 +185,7 @@ class NVFP4Experts(GatedLayer):
         sharding.require_whole(self.mesh)
         part = sharding.share(mesh, "E", self.num_experts, 1, "experts")
         projections = [sharding.some_experts(w.projection(), part) for w in self.packed()]
-        module = self.of(projections, self.activation, self.limit)
+        module = self.of(projections, self.requested_input, self.activation, self.limit)
         module.first_expert = self.first_expert + part.start
         module.all_experts = self.all_experts or self.first_expert + self.num_experts
         module.mesh = mesh
@@ -187,7 +203,7 @@ class NVFP4Experts(GatedLayer):
             expert_map: for each id, the place of that expert in this layer, or -1 if another rank
                 has it. It takes the place of `first_expert` and `all_experts`.
         """
-        _require_16_bit_input(self.requested_input)  # This also checks an assigned state.
+        _refuse_nvfp4_input(rounds := self.requested_input)  # This also checks an assigned state.
         children: Any = self._modules
         gate = (None,) * 3 if children["gate_proj"] is None else children["gate_proj"].fetch()[:3]
         up, down = children["up_proj"].fetch()[:3], children["down_proj"].fetch()[:3]
@@ -198,7 +214,8 @@ class NVFP4Experts(GatedLayer):
         if expert_map is not None:
             expert_ids, first, count = _mapped(expert_ids, expert_map), 0, expert_map.shape[0]
         operands = rows, expert_ids, weights, *gate, *up, *down
-        y = registry.experts(*operands, first, self.activation, self.limit, count)
+        layer = registry.fp8_experts if rounds == FP8 else registry.experts
+        y = layer(*operands, first, self.activation, self.limit, count)
         y = as_output(y, self.hidden_size, x)
         return y if self.mesh is None else sharding.summed(y, self.mesh)
 
@@ -220,9 +237,9 @@ def _parse(tensors: Mapping[str, Tensor], prefix: str, activation: str) -> list[
     return parse_experts(options.without(tensors, prefix), prefix, gated=activation != UNGATED)
 
 
-def _require_16_bit_input(quantize_input: bool | None) -> None:
-    if quantize_input:
-        raise ValueError("quantize_input must be None or False: experts keep a 16-bit input")
+def _refuse_nvfp4_input(quantize_input: InputChoice) -> None:
+    if quantize_input is True:
+        raise ValueError('quantize_input must be None, False or "fp8" for experts, but is True')
 
 
 def _mapped(expert_ids: Tensor, expert_map: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from . import binaries, first_load, rules
 from .binaries import Binary
 from .kernels import Kernels
 from .launch import GpuLaunch
+from .options import FP8, InputChoice, checked_input
 
 _KERNELS = {80: "portable kernel", 90: "Hopper and portable kernels"}
 _KERNELS[100] = "Blackwell and portable kernels"
@@ -28,7 +29,7 @@ def prepare(
     dtype: torch.dtype = torch.bfloat16,
     *,
     operations: Iterable[str] = binaries.OPERATIONS,
-    quantize_input: bool = False,
+    quantize_input: InputChoice = False,
 ) -> str:
     """Loads the kernels for `device` now, so that no later call waits for them, and names them.
 
@@ -39,9 +40,10 @@ def prepare(
         dtype: that of the layers' inputs, float16 or bfloat16.
         operations: some of "gemm" (NVFP4Linear), "gated_gemm" (NVFP4SwiGLU), "experts" and
             "ungated_experts".
-        quantize_input: whether any layer rounds its input to NVFP4.
+        quantize_input: True if any layer rounds its input to NVFP4, or "fp8" if any may take FP8.
     """
     device, operations = torch.device(device), set(operations)
+    quantize_input = checked_input(quantize_input)
     if dtype not in rules.HALF_DTYPES:
         raise ValueError(f"dtype must be torch.bfloat16 or torch.float16, but is {dtype}")
     if unknown := operations.difference(binaries.OPERATIONS):
@@ -53,12 +55,15 @@ def prepare(
         raise ValueError(f"device must be a CPU or a CUDA device, but is {device}")
 
     wanted = [Binary(operation, binaries.FORMATS[dtype]) for operation in operations]
-    if quantize_input:
+    target = _build.target(device)
+    takes_fp8 = quantize_input == FP8 and target == binaries.FP8_TARGET
+    if takes_fp8:
+        wanted += [binaries.FP8[operation] for operation in operations]
+    elif quantize_input is True:
         wanted += [Binary(each, "Nvfp4") for each in binaries.PRODUCTS if each in operations]
         wanted += [binaries.QUANTIZE]
     if device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
-    target = _build.target(device)
     for binary, _, _ in binaries.build_together((binary, target) for binary in wanted):
         _checked_launch(binary, device)
-    return f"the {_KERNELS[_jit.arch(target)]}, built for {target}"
+    return f"the {_KERNELS[_jit.arch(target)]}, built for {target}" + ", with FP8" * takes_fp8

@@ -5,14 +5,15 @@ kind, and later calls only fill in addresses. Nothing of a tensor's contents is 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import calls, memory_rules, rules
+from . import calls, fp8_choice, memory_rules, rules
 from .binaries import Binary
-from .calls import Call
+from .calls import Call, Fp8Choice
 
 # Takes a struct of csrc/host/calls.h, and the tensors whose addresses begin it.
 Launch = Callable[[bytes, Sequence[Tensor | None]], None]
@@ -29,31 +30,38 @@ class Kernels:
     """`launcher(binary, device)` gives the launch for one kind of call, on a GPU or an emulator."""
 
     def __init__(
-        self, device_type: str, launcher: Callable[[Binary, torch.device], Launch]
+        self,
+        device_type: str,
+        launcher: Callable[[Binary, torch.device], Launch],
+        takes_fp8: Fp8Choice = fp8_choice.is_faster,
     ) -> None:
         self._device_type, self._launcher = device_type, launcher
         self._kinds: dict[object, tuple[Call | None, Any]] = {}
+        self.fp8_gated_gemm = partial(self.gated_gemm, takes_fp8=takes_fp8)
+        self.fp8_gemm = partial(self.gemm, takes_fp8=takes_fp8)
+        self.fp8_experts = partial(self.experts, takes_fp8=takes_fp8)
 
-    def gated_gemm(self, *arguments: Any) -> Tensor:
+    def gated_gemm(self, *arguments: Any, takes_fp8: Fp8Choice = None) -> Tensor:
         *operands, value1, value2, row_factors, activation, limit, out_dtype = arguments[:14]
         tensors = *operands, row_factors, None, arguments[14] if len(arguments) > 14 else None
-        options = out_dtype, activation, limit
+        options = out_dtype, activation, limit, takes_fp8
         return self._product(calls.PRODUCT_TENSORS, tensors, options, value1, value2)
 
-    def gemm(self, *arguments: Any) -> Tensor:
+    def gemm(self, *arguments: Any, takes_fp8: Fp8Choice = None) -> Tensor:
         a, b, sfa, sfb, alpha, value, row_factors, bias, out_dtype = arguments[:9]
         out = arguments[9] if len(arguments) > 9 else None
         tensors = a, b, None, sfa, sfb, None, alpha, None, row_factors, bias, out
-        return self._product(_GEMM, tensors, (out_dtype, None, None), value, 1.0)
+        return self._product(_GEMM, tensors, (out_dtype, None, None, takes_fp8), value, 1.0)
 
-    def experts(self, x: Tensor, expert_ids: Tensor, weights: Tensor, *others: Any) -> Tensor:
-        tensors = x, expert_ids.contiguous(), weights.contiguous(), *others[:9]
-        options = others[9:] if len(others) > 12 else (*others[9:], 0)
+    def experts(self, *arguments: Any, takes_fp8: Fp8Choice = None) -> Tensor:
+        x, expert_ids, weights = arguments[:3]
+        tensors = x, expert_ids.contiguous(), weights.contiguous(), *arguments[3:12]
+        options = *arguments[12:15], arguments[15] if len(arguments) > 15 else 0, takes_fp8
         addresses, call, launch = self._admit(
             calls.experts, calls.EXPERTS_TENSORS, tensors, options
         )
         if call is None:
-            return self.experts(_dense_copy(x), expert_ids, weights, *others)
+            return self.experts(_dense_copy(x), *arguments[1:], takes_fp8=takes_fp8)
         out = x.new_empty(call.outputs[0][0])
         if call.end is None:
             return out.zero_()

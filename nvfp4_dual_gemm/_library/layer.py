@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from . import migration, options
-from .options import KEY, Options
+from .options import FP8, KEY, InputChoice, Options
 from .packed import PackedWeight
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ class Layer(nn.Module):
 
     mesh: DeviceMesh | None = None  # The ranks over which a shard's output is summed.
 
-    _chosen_input: bool | None = None
-    _stated_input: bool | None = None
+    _chosen_input: InputChoice = None
+    _stated_input: InputChoice = None
     _last_assigned: tuple[Tensor | None, Options | None] = None, None
 
     def packed(self) -> list[PackedWeight]:
@@ -42,7 +42,7 @@ class Layer(nn.Module):
         return (prefix,)
 
     @property
-    def requested_input(self) -> bool | None:
+    def requested_input(self) -> InputChoice:
         """`quantize_input` as it was asked for. None leaves it to the weights and the device."""
         stated = self._stated_input
         assigned = self._buffers[KEY]
@@ -51,18 +51,18 @@ class Layer(nn.Module):
         return stated if self._chosen_input is None else self._chosen_input
 
     @property
-    def quantize_input(self) -> bool:
-        """Whether the input is rounded to NVFP4. It can be set to True, False or None."""
+    def quantize_input(self) -> InputChoice:
+        """Whether the input is rounded to NVFP4, or "fp8". It can also be set, to None too."""
         requested = self.requested_input
         return self.packed()[0].gains_by_rounding if requested is None else requested
 
     @quantize_input.setter
-    def quantize_input(self, choice: bool | None) -> None:
-        if choice not in (None, False, True):
-            raise ValueError(f"quantize_input must be None, False or True, but is {choice!r}")
-        self._chosen_input, self._stated_input = None if choice is None else bool(choice), None
+    def quantize_input(self, choice: InputChoice) -> None:
+        self._chosen_input, self._stated_input = options.checked_input(choice), None
 
     def describe_input(self) -> str:
+        if self.quantize_input == FP8:
+            return "FP8 or 16-bit input"
         kind = "static" if self.packed()[0].has_input_scale else "dynamic"
         return f"{kind if self.quantize_input else '16-bit'} input"
 

@@ -17,6 +17,7 @@ from .checkpoint.tensors import Projection
 from .inputs import as_output, first_operand, token_rows
 from .layer import Layer
 from .layout import GROUP
+from .options import FP8, InputChoice
 from .packed import Device, PackedWeight
 from .rounding import round_linear
 
@@ -43,7 +44,7 @@ class NVFP4Linear(Layer, PackedWeight):
         out_features: int,
         bias: bool = False,
         *,
-        quantize_input: bool | None = None,
+        quantize_input: InputChoice = None,
         input_scale: bool = False,
         merged: bool = False,
         device: Device = None,
@@ -61,7 +62,7 @@ class NVFP4Linear(Layer, PackedWeight):
         linear: nn.Linear,
         *,
         input_scale: float | Tensor | None = None,
-        quantize_input: bool | None = None,
+        quantize_input: InputChoice = None,
     ) -> NVFP4Linear:
         """Quantises a layer, as `NVFP4SwiGLU.from_linears` does two."""
         module = cls.of(round_linear("linear", linear, input_scale), quantize_input)
@@ -69,7 +70,7 @@ class NVFP4Linear(Layer, PackedWeight):
 
     @classmethod
     def from_checkpoint(
-        cls, path: str | os.PathLike[str], prefix: str, *, quantize_input: bool | None = None
+        cls, path: str | os.PathLike[str], prefix: str, *, quantize_input: InputChoice = None
     ) -> NVFP4Linear:
         """Loads the layer at `prefix`, such as "model.layers.0.mlp.down_proj", onto the CPU.
 
@@ -88,7 +89,7 @@ class NVFP4Linear(Layer, PackedWeight):
         prefix: str = "",
         *,
         parts: Sequence[int] | None = None,
-        quantize_input: bool | None = None,
+        quantize_input: InputChoice = None,
     ) -> NVFP4Linear:
         """A layer around tensors that have a checkpoint's names, as `NVFP4SwiGLU.from_tensors`.
 
@@ -101,7 +102,7 @@ class NVFP4Linear(Layer, PackedWeight):
 
     @classmethod
     def of(
-        cls, projection: Projection, quantize_input: bool | None, *, copy_codes: bool = True
+        cls, projection: Projection, quantize_input: InputChoice, *, copy_codes: bool = True
     ) -> NVFP4Linear:
         n, half_k = projection.codes.shape
         module = cls(2 * half_k, n, quantize_input=quantize_input, device="meta")
@@ -143,8 +144,9 @@ class NVFP4Linear(Layer, PackedWeight):
 
         rounds = self.requested_input
         rounds = self.gains_by_rounding if rounds is None else rounds
-        a, sfa, row_factors = first_operand(rows, rounds, fixed)
-        y = registry.gemm(a, b, sfa, sfb, alpha, 1.0, row_factors, added, rows.dtype)
+        a, sfa, row_factors = first_operand(rows, rounds is True, fixed)
+        product = registry.fp8_gemm if rounds == FP8 else registry.gemm
+        y = product(a, b, sfa, sfb, alpha, 1.0, row_factors, added, rows.dtype)
         y = as_output(y, n, x)
         if self.mesh is None:
             return y

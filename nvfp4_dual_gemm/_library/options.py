@@ -8,22 +8,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 KEY = "nvfp4_options"
 
+FP8: Final = "fp8"
+InputChoice = bool | Literal["fp8"] | None
+
 # Stored by their places, so both may only grow at the end.
 _ACTIVATIONS = (None, "silu", "gelu_tanh", "relu2")
-_INPUTS = (None, False, True)
+_INPUTS = (None, False, True, FP8)
+
+
+def checked_input(choice: object) -> InputChoice:
+    if choice not in _INPUTS:
+        raise ValueError(f'quantize_input must be None, False, True or "fp8", but is {choice!r}')
+    return _INPUTS[_INPUTS.index(choice)]  # type: ignore[arg-type]
 
 
 class Options(NamedTuple):
     activation: str | None  # None for a linear layer.
     limit: float | None
-    quantize_input: bool | None
+    quantize_input: InputChoice
 
     def joined(self, stored: Options, key: str) -> Options:
         """Both, unless they clash. A linear layer leaves the gate open, and None the input."""

@@ -92,35 +92,38 @@ def _fake_quantize(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     )
 
 
-def _define_product(name: str, arguments: str) -> tuple[Function, Function]:
+def _define_product(name: str, arguments: str) -> tuple[Function, Function, Function]:
     return (
         _define(f"{name}({arguments}) -> Tensor", _fake_product),
         _define(f"{name}_out({arguments}, Tensor(a!) out) -> ()", _fake_nothing),
+        _define(f"fp8_{name}({arguments}) -> Tensor", _fake_product),
     )
 
 
+# An operator whose name begins with fp8_ may round its 16-bit tokens and weights as fp8.py does.
 # With no sfa, a is 16-bit. Each row's sums are also multiplied by its entry in row_factors.
-gated_gemm, gated_gemm_out = _define_product(
+gated_gemm, gated_gemm_out, fp8_gated_gemm = _define_product(
     "gated_gemm",
     "Tensor a, Tensor b1, Tensor b2, Tensor? sfa, Tensor sfb1, Tensor sfb2, "
     "Tensor? alpha1, Tensor? alpha2, float value1, float value2, Tensor? row_factors, "
     "str activation, float? limit, ScalarType out_dtype",
 )
-gemm, gemm_out = _define_product(
+gemm, gemm_out, fp8_gemm = _define_product(
     "gemm",
     "Tensor a, Tensor b, Tensor? sfa, Tensor sfb, Tensor? alpha, float value, "
     "Tensor? row_factors, Tensor? bias, ScalarType out_dtype",
 )
 # The weights are those of the experts whose ids start at first_expert, out of all_experts on all
 # ranks, where 0 means no others. Without a gate, the activation is relu2.
-experts = _define(
-    "experts(Tensor x, Tensor expert_ids, Tensor weights, "
+_EXPERTS = (
+    "(Tensor x, Tensor expert_ids, Tensor weights, "
     "Tensor? gate, Tensor? gate_scales, Tensor? gate_factors, "
     "Tensor up, Tensor up_scales, Tensor up_factors, "
     "Tensor down, Tensor down_scales, Tensor down_factors, "
-    "int first_expert, str activation, float? limit, int all_experts=0) -> Tensor",
-    lambda x, *_: x.new_empty(x.shape),
+    "int first_expert, str activation, float? limit, int all_experts=0) -> Tensor"
 )
+experts = _define(f"experts{_EXPERTS}", lambda x, *_: x.new_empty(x.shape))
+fp8_experts = _define(f"fp8_experts{_EXPERTS}", lambda x, *_: x.new_empty(x.shape))
 quantize = _define(
     "quantize(Tensor x, Tensor? global_scale, float value) -> (Tensor, Tensor)",
     _fake_quantize,

@@ -157,6 +157,12 @@ def checked_product(
     return m, n, k
 
 
+def require_fp8_tokens(a: Tensor, out_dtype: torch.dtype) -> None:
+    """What FP8 asks beyond `checked_product`. The operator rounds the tokens itself."""
+    require_dtype("a", a, *HALF_DTYPES)
+    require(out_dtype == a.dtype, f"out_dtype must be a's with FP8, but is {_text(out_dtype)}")
+
+
 def require_output_like(name: str, t: Tensor, dtype: torch.dtype, axes: str, *shape: int) -> None:
     require(
         t.dtype == dtype, f"{name} must have out_dtype, {_text(dtype)}, but has {_text(t.dtype)}"

@@ -14,6 +14,7 @@ from .checkpoint.gates import read_gate
 from .checkpoint.tensors import Projection, gate_up_stems, parse_gate_up, require_plain_mlp
 from .gated import GatedLayer, stated_gate
 from .inputs import as_output, first_operand, token_rows
+from .options import FP8, InputChoice
 from .packed import Device, PackedWeight
 from .rounding import HARMLESS_SPREAD, round_linears
 
@@ -32,6 +33,7 @@ class NVFP4SwiGLU(GatedLayer):
     Args:
         quantize_input: whether x is rounded to NVFP4 first, or stays 16-bit. With None it is
             rounded only on B200 and B300, and only if the state has a fixed factor for that.
+            "fp8" lets a call with many tokens run on Hopper's FP8 tensor cores.
         input_scale: whether the state starts with such a factor.
         activation, limit: as for `dual_gemm`.
     """
@@ -43,7 +45,7 @@ class NVFP4SwiGLU(GatedLayer):
         in_features: int,
         out_features: int,
         *,
-        quantize_input: bool | None = None,
+        quantize_input: InputChoice = None,
         input_scale: bool = False,
         activation: str = "silu",
         limit: float | None = None,
@@ -64,7 +66,7 @@ class NVFP4SwiGLU(GatedLayer):
         up: nn.Linear,
         *,
         input_scale: float | Tensor | None = None,
-        quantize_input: bool | None = None,
+        quantize_input: InputChoice = None,
         activation: str = "silu",
         limit: float | None = None,
     ) -> NVFP4SwiGLU:
@@ -92,7 +94,7 @@ class NVFP4SwiGLU(GatedLayer):
         path: str | os.PathLike[str],
         prefix: str,
         *,
-        quantize_input: bool | None = None,
+        quantize_input: InputChoice = None,
         activation: str | None = None,
         limit: float | None = None,
     ) -> NVFP4SwiGLU:
@@ -120,7 +122,7 @@ class NVFP4SwiGLU(GatedLayer):
         tensors: Mapping[str, Tensor],
         prefix: str = "",
         *,
-        quantize_input: bool | None = None,
+        quantize_input: InputChoice = None,
         activation: str | None = None,
         limit: float | None = None,
     ) -> NVFP4SwiGLU:
@@ -140,7 +142,7 @@ class NVFP4SwiGLU(GatedLayer):
     def of(
         cls,
         projections: Sequence[Projection],
-        quantize_input: bool | None,
+        quantize_input: InputChoice,
         activation: str,
         limit: float | None,
         *,
@@ -171,9 +173,10 @@ class NVFP4SwiGLU(GatedLayer):
         # The input is rounded once for both. Should their factors differ, the larger clips less.
         rounds = self.requested_input
         rounds = gate.gains_by_rounding if rounds is None else rounds
-        a, sfa, row_factors = first_operand(rows, rounds, fixed1, fixed2)
+        a, sfa, row_factors = first_operand(rows, rounds is True, fixed1, fixed2)
         operands = a, b1, b2, sfa, sfb1, sfb2, alpha1, alpha2, 1.0, 1.0, row_factors
-        y = registry.gated_gemm(*operands, self.activation, self.limit, rows.dtype)
+        product = registry.fp8_gated_gemm if rounds == FP8 else registry.gated_gemm
+        y = product(*operands, self.activation, self.limit, rows.dtype)
         return as_output(y, self.out_features, x)
 
     def stems(self, prefix: str) -> tuple[str, ...]:

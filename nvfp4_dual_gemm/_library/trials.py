@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from . import cpu
-from .binaries import FORMATS, Binary
+from .binaries import FORMATS, FP8, Binary
 from .kernels import Kernels
 from .layout import GROUP, block
 
@@ -55,6 +55,12 @@ class ExactTrial(Trial):
             if errors := describe_errors(got, right, 0):
                 return f"in the bytes of result {number}, {errors}"
         return None
+
+
+class Fp8Trial(Trial):
+    def allowed(self) -> Tensor:
+        """An expert's hidden value that rounds the other way in E4M3 moves by a sixteenth."""
+        return super().allowed() * (16 if self.operator == "fp8_experts" else 2)
 
 
 def describe_errors(got: Tensor, right: Tensor, allowed: Tensor | float) -> str | None:
@@ -152,4 +158,7 @@ _TRIALS: dict[str, Callable[[Draw, int, int, int], list[Trial]]] = {
 
 def trials(binary: Binary, shape: Sequence[int]) -> list[Trial]:
     """Of M tokens and weights of N x K. Experts also map those N values back to K."""
-    return _TRIALS[binary.operation](Draw(binary), *shape)
+    drawn = _TRIALS[binary.operation.removeprefix("fp8_")](Draw(binary), *shape)
+    if binary in FP8.values():
+        return [Fp8Trial(f"fp8_{trial.operator}", trial.arguments) for trial in drawn]
+    return drawn

@@ -16,6 +16,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
+from .._library.options import InputChoice
 from . import gate_probes
 
 sys.modules[f"{__name__}.forms"] = gate_probes  # Pickles from version 0.1 know it by that name.
@@ -24,7 +25,7 @@ Model = TypeVar("Model")
 
 
 def load_model(
-    path: str | os.PathLike[str], /, *, quantize_input: bool | None = None, **options: Any
+    path: str | os.PathLike[str], /, *, quantize_input: InputChoice = None, **options: Any
 ) -> Any:
     """Loads a ModelOpt or compressed-tensors NVFP4 checkpoint as a transformers model.
 
@@ -33,7 +34,8 @@ def load_model(
 
     Args:
         path: a folder, or a model's name on the Hugging Face Hub.
-        quantize_input: whether the layers' inputs are rounded to NVFP4. By default that is as it
+        quantize_input: whether the layers' inputs are rounded to NVFP4, or "fp8".
+            By default that is as it
             was saved. If no choice was saved, they are rounded on B200 and B300, where the
             checkpoint has factors for them, and otherwise stay 16-bit.
         options: for `from_pretrained`, such as `device_map` and `dtype`.
@@ -45,7 +47,7 @@ def load_model(
 
 
 def quantize_model(
-    model: Model, /, *, exclude: str | Iterable[str] = (), quantize_input: bool | None = None
+    model: Model, /, *, exclude: str | Iterable[str] = (), quantize_input: InputChoice = None
 ) -> Model:
     """Rounds a 16-bit model's linear layers and experts to NVFP4, in place, and returns it.
 
@@ -57,6 +59,7 @@ def quantize_model(
         exclude: more modules to leave, with all that is in them: names, or patterns such as
             "*.self_attn".
         quantize_input: whether the layers' inputs are rounded to NVFP4 too, or stay 16-bit.
+            "fp8" lets calls with many tokens run on Hopper's FP8 tensor cores.
     """
     _require_transformers()
     from .converting import convert

@@ -14,6 +14,7 @@ from transformers import PreTrainedModel
 
 from .._library import rules
 from .._library.layout import GROUP
+from .._library.options import InputChoice
 from .._library.rounding import HARMLESS_SPREAD, round_together, round_weights
 from .experts_interface import first_stack, has_plain_experts, is_experts
 from .gate_probes import experts_gate
@@ -32,7 +33,7 @@ _SECOND_LAYERS = re.compile(
 _log = logging.getLogger("nvfp4_dual_gemm")
 
 
-def convert(model: Any, exclude: list[str], quantize_input: bool | None) -> None:
+def convert(model: Any, exclude: list[str], quantize_input: InputChoice) -> None:
     _require_convertible(model)
     kept = _kept(model, exclude)
     modules = {name: module for name, module in model.named_modules() if module not in kept}
@@ -45,7 +46,7 @@ def convert(model: Any, exclude: list[str], quantize_input: bool | None) -> None
                     replace(projection, bias=group[name].bias), quantize_input
                 )
     for name, module in modules.items():
-        if is_experts(module) and (experts := _rounded_experts(name, module)):
+        if is_experts(module) and (experts := _rounded_experts(name, module, quantize_input)):
             layers[name] = experts
     if not layers:
         raise ValueError(
@@ -117,7 +118,7 @@ def _fused_groups(linears: Mapping[str, Any]) -> Iterable[dict[str, Any]]:
     return groups.values()
 
 
-def _rounded_experts(name: str, module: Any) -> nn.Module | None:
+def _rounded_experts(name: str, module: Any, quantize_input: InputChoice) -> nn.Module | None:
     if not has_plain_experts(module) or not _is_half(name, down := module.down_proj):
         return None
     if any(size % GROUP for size in down.shape[1:]) or any(map(has_hooks, module.children())):
@@ -130,7 +131,9 @@ def _rounded_experts(name: str, module: Any) -> nn.Module | None:
     firsts = {f"{name}.{first}" + "'s up" * half: t for half, t in enumerate(halves)}
     if not _can_share_a_factor(firsts):
         return None
-    return FusedExperts([*round_together(firsts), round_weights(f"{name}.down_proj", down)], gate)
+    return FusedExperts(
+        [*round_together(firsts), round_weights(f"{name}.down_proj", down)], gate, quantize_input
+    )
 
 
 def _can_share_a_factor(weights: Mapping[str, Tensor]) -> bool:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from .._library.checkpoint.tensors import Projection
 from .._library.experts import NVFP4Experts
 from .._library.linear import NVFP4Linear
+from .._library.options import InputChoice
 from .._library.swiglu import NVFP4SwiGLU
 from .gate_probes import Gate, MLPForm, mlp_form
 
@@ -29,7 +30,7 @@ _HOOK_OPTIONS = (
 
 
 class PackedLinear(NVFP4Linear):
-    def __init__(self, projection: Projection, quantize_input: bool | None) -> None:
+    def __init__(self, projection: Projection, quantize_input: InputChoice) -> None:
         n, half_k = projection.codes.shape
         super().__init__(2 * half_k, n, quantize_input=quantize_input, device="meta")
         self.hold(projection)
@@ -58,10 +59,13 @@ class FusedMLP(NVFP4SwiGLU):
 class FusedExperts(NVFP4Experts):
     """NVFP4Experts with transformers' names for the arguments."""
 
-    def __init__(self, projections: Sequence[Projection], gate: Gate) -> None:
+    def __init__(
+        self, projections: Sequence[Projection], gate: Gate, quantize_input: InputChoice
+    ) -> None:
         count, n, half_k = projections[0].codes.shape
         super().__init__(count, 2 * half_k, n, **gate._asdict(), device="meta")
         self.hold(projections)
+        self.quantize_input = None if quantize_input is True else quantize_input
 
     def forward(  # type: ignore[override]
         self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor

@@ -18,6 +18,7 @@ from transformers.utils.hub import cached_files
 from .._library import rules
 from .._library.checkpoint import files
 from .._library.checkpoint.config import Config, read_json
+from .._library.options import InputChoice
 from .quantizer import Scheme
 
 _HUB_OPTIONS = (
@@ -39,7 +40,7 @@ _REGISTRIES = (
 )
 
 
-def load(path: str | os.PathLike[str], quantize_input: bool | None, options: dict[str, Any]) -> Any:
+def load(path: str | os.PathLike[str], quantize_input: InputChoice, options: dict[str, Any]) -> Any:
     for option in _REFUSED_OPTIONS:
         if options.get(option) is not None:
             raise ValueError(f"{option} must be None for load_model, but is {options[option]!r}")

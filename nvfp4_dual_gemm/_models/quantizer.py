@@ -15,6 +15,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .._library import rules
+from .._library.options import InputChoice
 from . import saving
 from .counting import count_packed_weights
 from .layers import fuse_mlps
@@ -31,7 +32,7 @@ class Scheme(QuantizationConfigMixin):
     def __init__(self, **stored: Any) -> None:
         self.quant_method: Any = METHOD
         self.stored = stored
-        self.quantize_input: bool | None = (
+        self.quantize_input: InputChoice = (
             None  # The caller's choice, which goes before a saved one.
         )
 

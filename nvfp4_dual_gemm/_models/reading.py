@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 from .._library.checkpoint import files
 from .._library.checkpoint.config import Config
 from .._library.checkpoint.tensors import is_unused
+from .._library.options import InputChoice
 from . import schemes, ties
 from .keys import KeyMap, Place
 from .origin import Origin
@@ -57,7 +58,7 @@ class Reading:
         keys = KeyMap(state, model.base_model_prefix, conversions)
         return [*conversions, IntoSlots(self.layers, keys)]
 
-    def finish(self, quantize_input: bool | None) -> Origin:
+    def finish(self, quantize_input: InputChoice) -> Origin:
         model = self._model
         for name, shape in self._shapes.items():  # transformers 5.17 does not look.
             if (found := model.get_parameter(name).shape) != shape:

@@ -15,6 +15,7 @@ from .._library.checkpoint.config import Config
 from .._library.checkpoint.tensors import expert_first, parse_experts, parse_linear
 from .._library.layout import to_blocked
 from .._library.operators import dequantize
+from .._library.options import InputChoice
 from .experts_interface import GATED_NAMINGS, UNGATED_NAMING, experts_activation, first_stack
 from .gate_probes import experts_gate
 from .layers import FusedExperts, LoopedExperts, PackedLinear, swap
@@ -40,7 +41,7 @@ class Restorer:
         config: Config,
         origin: Origin,
         followers: Mapping[str, str],
-        quantize_input: bool | None,
+        quantize_input: InputChoice,
     ) -> None:
         self._model, self._config, self._origin = model, config, origin
         self._followers, self._quantize_input = followers, quantize_input
@@ -146,7 +147,9 @@ class Restorer:
             _require_shape(f"{prefix}*'s down", (*sizes, 2 * half_n), (count, k, n))
             if len(names) == len(projections):
                 self._origin.expert_names[name] = names
-            return FusedExperts(projections, gate)
+            return FusedExperts(
+                projections, gate, self._config.input_choice(prefix, self._quantize_input)
+            )
 
         if not gate and any(packed) and not any(s[len(prefix) :][:1].isdigit() for s in apart):
             raise ValueError(f"{prefix[:-1]} is stacked, and the kernels lack its activation")

@@ -11,6 +11,7 @@ from transformers.integrations.accelerate import load_offloaded_parameter
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
 from .._library.checkpoint.tensors import Projection, to_modelopt
+from .._library.options import InputChoice
 from . import schemes
 from .experts_interface import UNGATED_NAMING
 from .layers import FusedExperts, FusedMLP, PackedLayer, original_modules
@@ -27,7 +28,7 @@ def export(model: Any, origin: Origin) -> tuple[dict[str, Tensor], dict[str, Any
     layers = {n: m for n, m in original_modules(model).items() if isinstance(m, PackedLayer)}
     linears: dict[str, Projection] = {}
     experts: dict[str, list[Projection]] = {}
-    choices: dict[str, bool | None] = {}
+    choices: dict[str, InputChoice] = {}
     for name, layer in layers.items():
         if isinstance(layer, FusedExperts):
             experts[name] = [_on_cpu(weight.projection()) for weight in layer.packed()]
@@ -62,6 +63,7 @@ def export(model: Any, origin: Origin) -> tuple[dict[str, Tensor], dict[str, Any
     else:
         return tensors, None
     stored_choices = {names.linear(name)[:-1]: choice for name, choice in choices.items()}
+    stored_choices |= {names.experts(name)[:-1]: layers[name].requested_input for name in experts}
     return tensors, scheme | schemes.input_choices(stored_choices)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._library.checkpoint.config import INPUT_CHOICE, Config, section
 from .._library.layout import GROUP
+from .._library.options import InputChoice
 
 WEIGHT_ONLY = "W4A16_NVFP4"
 
@@ -52,7 +53,7 @@ def describe(
     return scheme | next(iter(each.values()))
 
 
-def input_choices(choices: Mapping[str, bool | None]) -> dict[str, Any]:
+def input_choices(choices: Mapping[str, InputChoice]) -> dict[str, Any]:
     """What `Config.input_choice` reads: one for the model, or one for each layer that has it."""
     made = {name: choice for name, choice in choices.items() if choice is not None}
     if not made:

@@ -19,12 +19,15 @@ _ENTRY = Path(__file__).with_name("entries") / "library.cu"
 
 
 class EmulatedKernels(Kernels):
-    """Takes CPU tensors. `options` go to `call`, and `reports` has one for each call made."""
+    """Takes CPU tensors. `options` go to `call`, and `reports` has one for each call made.
+
+    Every call that may take FP8 does.
+    """
 
     def __init__(
         self, config: str = "", call: Callable[..., Report] = api.call, **options: Any
     ) -> None:
-        super().__init__("cpu", lambda binary, _: partial(self._launch, binary))
+        super().__init__("cpu", lambda binary, _: partial(self._launch, binary), lambda *_: True)
         self._config, self._call, self._options = config, call, options
         self.reports: list[Report] = []
         self.decision = Decision()  # The latest.

@@ -45,7 +45,6 @@ def test_bench_times_no_kernel_that_writes_nothing(tmp_path, capfd):
 
 @pytest.mark.parametrize("suite", ["mlp", "experts"])
 def test_bench_times_whole_layers(monkeypatch, capsys, suite):
-    pytest.importorskip("safetensors")
     monkeypatch.setitem(sys.modules, "humming", None)  # It compiles long.
     monkeypatch.setattr(layers, "MLPS", [layers.Layer(128, 256)])
     monkeypatch.setattr(layers, "EXPERT_LAYERS", [layers.Layer(128, 256, 8, 2)])
@@ -55,6 +54,19 @@ def test_bench_times_whole_layers(monkeypatch, capsys, suite):
     (row,) = json.loads(capsys.readouterr().out)["shapes"]
     assert row["shape"].startswith("5x128x256") and "library" in row["timings"]
     assert "bf16" in row["timings"] or torch.cuda.get_device_capability() != (9, 0), row["failures"]
+
+
+def test_bench_times_chains_and_fp8(monkeypatch, capsys):
+    from nvfp4_dual_gemm._bench import chain
+
+    monkeypatch.setattr(chain, "MODELS", {"small": chain.Model(1024, 1024, 256, 4096)})
+    monkeypatch.setattr(layers, "MLPS", [layers.Layer(2048, 2048)])
+    monkeypatch.setattr(layers, "EXPERT_LAYERS", [layers.Layer(128, 256, 8, 2)])
+    monkeypatch.setattr(layers, "FP8_TOKENS", [1024])
+    for suite, rows, peer in (("chain", 3, "bf16"), ("fp8", 2, "16-bit")):
+        assert main(["bench", "--json", "--suite", suite]) == 0
+        shapes = json.loads(capsys.readouterr().out)["shapes"]
+        assert len(shapes) == rows and all(peer in row["ratios"] for row in shapes)
 
 
 def test_tune_writes_the_table_of_this_gpu(monkeypatch, tmp_path):

@@ -74,7 +74,7 @@ def test_unfit_weights_are_refused(tmp_path):
         NVFP4Experts.from_weights(*[randn(2, 64, 128)] * 3)
     with pytest.raises(ValueError, match="but have E = 2, K = 64 and N = 72"):
         NVFP4Experts(2, 64, 72)
-    with pytest.raises(ValueError, match="quantize_input must be None or False"):
+    with pytest.raises(ValueError, match="quantize_input must be None, False or"):
         NVFP4Experts.from_checkpoint(tmp_path, PREFIX, quantize_input=True)
 
 

@@ -68,7 +68,11 @@ __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
 }
 
 template <class Element>
-Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
+auto sum_kernel_for(bool sorted) {
+  return sorted ? sum_kernel<Element, true> : sum_kernel<Element, false>;
+}
+
+inline Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
   const int vectors = call.k / 4, ctas_per_token = ceil_div(vectors, kSumThreads);
   const SumParams params{reinterpret_cast<const float4*>(w.products),
                          w.rows,
@@ -79,8 +83,10 @@ Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
                          vectors,
                          Divisor(ctas_per_token),
                          call.out};
-  return make_plan(sorted ? sum_kernel<Element, true> : sum_kernel<Element, false>, params,
-                   int64_t{call.tokens} * ctas_per_token, 1, kSumThreads, 0);
+  const bool bfloat16 = call.x_type == FloatType::kBfloat16;
+  return make_plan(
+      bfloat16 ? sum_kernel_for<__nv_bfloat16>(sorted) : sum_kernel_for<__half>(sorted), params,
+      int64_t{call.tokens} * ctas_per_token, 1, kSumThreads, 0);
 }
 
 }  // namespace nvfp4::experts

@@ -10,11 +10,10 @@
 namespace nvfp4::sm90 {
 
 template <class Tile>
-Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*variant*/) {
+Plan plan_deal(void (*kernel)(Params<Tile>), const typename Tile::Op::Problem& p, Deal deal) {
   using ptx::CachePolicy;
   constexpr auto kSwizzle =
       Tile::kTrayColumns == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
-  const Deal deal = best_deal<Tile>(p, Tile::Order::count(p), gpu);
   const Operand weights[] = {p.b1, p.b2};
   // What all its readers want at about the same time, L2 need not keep.
   const bool in_step = deal.workers == Tile::Order::count(p) && !deal.shared_tiles;
@@ -37,8 +36,8 @@ Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*varia
       Tile::Epilogue::params(p),
   };
   const int64_t ctas = deal.workers * Tile::kCtas;
-  Plan plan = make_plan(dual_gemm_kernel<Tile>, params, ctas, Tile::kCtas, Tile::kThreads,
-                        sizeof(typename Tile::Shared));
+  Plan plan =
+      make_plan(kernel, params, ctas, Tile::kCtas, Tile::kThreads, sizeof(typename Tile::Shared));
   if (deal.shared_tiles) plan.workspace_bytes = ctas * Tile::kConsumers * sizeof(Parcel<Tile>);
   plan.workspace_offset = offsetof(Params<Tile>, workspace);
   return plan;
@@ -49,7 +48,10 @@ Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*varia
 template <class Op, int kRows, int kColumns, Pairing kPairing, bool kMayShare = true>
 Config<typename Op::Problem> config(std::string_view name) {
   using Tile = TileConfig<Op, kRows, kColumns, kPairing, kMayShare>;
-  return {name, estimate<Tile>, plan_tiles<Tile>};
+  return {name, estimate<Tile>, [](auto& p, auto& gpu, int /*variant*/) {
+            return plan_deal(dual_gemm_kernel<Tile>, p,
+                             best_deal<Tile>(p, Tile::Order::count(p), gpu));
+          }};
 }
 
 }  // namespace nvfp4::sm90

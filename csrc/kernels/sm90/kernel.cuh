@@ -29,9 +29,9 @@ namespace nvfp4::sm90 {
 
 enum Warp { kWeightLoader, kALoader, kFirstCourier };
 
-template <class Tile>
+template <class MainLoop, class Tile>
 __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
-  Multiplier<Tile> multiplier(cta, warp);
+  MainLoop multiplier(cta, warp);
   cta.for_each_piece([&](Piece piece) {
     // What must outlast the main loop goes in one word, as the tallest tile has no more to spare.
     enum : uint32_t { kSends = 1u << 31, kCollects = 1u << 30 };
@@ -59,12 +59,7 @@ __device__ Loader<Tile, typename Tile::Weights, false> weight_loader(const Cta<T
 }
 
 template <class Tile>
-__device__ void run_feeder(const Cta<Tile>& cta, int warp) {
-  if (warp != kWeightLoader) {
-    if (!ptx::elect_sync()) return;
-    return warp < kFirstCourier ? Tile::TokenFeed::loader(cta).run()
-                                : run_courier(cta, warp - kFirstCourier);
-  }
+__device__ void run_weight_loader(const Cta<Tile>& cta) {
   if (ptx::elect_sync()) {
     auto loader = weight_loader(cta);
     loader.run();
@@ -77,6 +72,14 @@ __device__ void run_feeder(const Cta<Tile>& cta, int warp) {
     }
   }
   if constexpr (Tile::kSharesTiles) __syncwarp(), Parcel<Tile>::signal(cta);
+}
+
+template <class Tile>
+__device__ void run_feeder(const Cta<Tile>& cta, int warp) {
+  if (warp == kWeightLoader) return run_weight_loader(cta);
+  if (!ptx::elect_sync()) return;
+  warp < kFirstCourier ? Tile::TokenFeed::loader(cta).run()
+                       : run_courier(cta, warp - kFirstCourier);
 }
 
 template <class Tile>
@@ -120,7 +123,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   constexpr int kFirstDecoder = kWarpgroupWarps + Tile::kConsumerWarps;
   if (warp >= kWarpgroupWarps && warp < kFirstDecoder) {
     ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-    run_consumer(cta, warp - kWarpgroupWarps);
+    run_consumer<Multiplier<Tile>>(cta, warp - kWarpgroupWarps);
   } else if (warp >= kWarpgroupWarps) {
     ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
     run_decoder(cta, warp - kFirstDecoder);

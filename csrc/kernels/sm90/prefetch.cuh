@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/sm90/tile.cuh"
-#include "ptx/tma_prefetch.cuh"
+#include "ptx/tma_library.cuh"
 
 namespace nvfp4::sm90 {
 

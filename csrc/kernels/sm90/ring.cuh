@@ -9,6 +9,7 @@
 
 #include "core/decode.cuh"
 #include "host/tensor_map.h"
+#include "ptx/cluster.cuh"
 #include "ptx/mbarrier.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/tma.cuh"

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..layout import GROUP
+from ..options import InputChoice
 
 Json = Mapping[str, Any]
 
@@ -113,7 +114,7 @@ class Config:
         schemes = (section(m, "quantization_config") for m in (self.model, self._text_config()))
         return next(filter(None, schemes), {})
 
-    def input_choice(self, prefix: str | tuple[str, ...], choice: bool | None) -> bool | None:
+    def input_choice(self, prefix: str | tuple[str, ...], choice: InputChoice) -> InputChoice:
         """The caller's `choice`, or else the one that was saved for the layer at `prefix`."""
         saved = self.scheme().get(INPUT_CHOICE) if choice is None else choice
         if isinstance(saved, Mapping):

@@ -11,7 +11,7 @@ import pytest
 from disassembly import assert_clean, compiled, parse
 from nvfp4_dual_gemm._library import binaries
 
-WGMMA = re.compile(r"HGMMA\.64x(\d+)x16\.F32(?:\.BF16)? R(\d+), R(\d+), gdesc")
+WGMMA = re.compile(r"[HQ]GMMA\.64x(\d+)x\d+\.F32\S* R(\d+), R(\d+), gdesc")
 WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, (0x\w+)")
 
 
@@ -42,7 +42,7 @@ def hazards(listing):
             continue
         seen.add(state)
         at, groups = state
-        if "HGMMA" in code[at]:
+        if "GMMA." in code[at]:
             columns, sums, fragment = map(int, WGMMA.match(code[at]).groups())
             held = groups[-1] | {*range(sums, sums + columns // 2), *range(fragment, fragment + 4)}
             groups = (
@@ -54,12 +54,12 @@ def hazards(listing):
             found.add(code[at])
         paths += [(place, groups) for place in successors(code, labels, at)]
     visited = {at for at, _ in seen}
-    assert all(at in visited for at, instruction in enumerate(code) if "HGMMA" in instruction)
+    assert all(at in visited for at, instruction in enumerate(code) if "GMMA." in instruction)
     return found
 
 
 @pytest.fixture(
-    params=[None, *(binary for binary in binaries.ALL if binary != binaries.QUANTIZE)],
+    params=[None, *(binary for binary in binaries.all_for("90a") if binary != binaries.QUANTIZE)],
     ids=lambda binary: str(binary or "contest"),
 )
 def binary(request):
@@ -67,8 +67,8 @@ def binary(request):
 
 
 def wgmma_listings(binary=None):
-    listings = compiled("90a", binary=binary)[1]
-    assert listings and all("HGMMA" in listing for listing in listings.values())
+    listings = compiled("90a", "_gemm_kernel", binary)[1]
+    assert listings and all("GMMA." in listing for listing in listings.values())
     return listings
 
 
@@ -77,7 +77,8 @@ def test_machine_code(binary):
     assert_clean(compiled("90a", binary=binary)[0], "90a")
     for name, listing in wgmma_listings(binary).items():
         assert hazards(listing) == set(), name
-    assert copies_keep_their_policies("".join(compiled("90a", "portable", binary)[1].values()))
+    if binary not in binaries.FP8.values():  # Those have no portable kernel.
+        assert copies_keep_their_policies("".join(compiled("90a", "portable", binary)[1].values()))
 
 
 @pytest.mark.parametrize("pending", [0, 1], ids=["sums_read_early", "fragments_written_early"])

@@ -35,16 +35,16 @@ __device__ inline uint32_t load_word(uint32_t address) {
                : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(low), "r"(high))
 
 // A warp's part of a wgmma is one mma.sync for each 8 rows of b, with the same fragments.
-template <class Element, int kSums>
-__device__ void wgmma(float (&d)[kSums], uint4 a, uint64_t b) {
+template <class Element, int kSums, class Convert>
+__device__ void wgmma_of(float (&d)[kSums], uint4 a, uint64_t b, Convert convert) {
   extern __shared__ uint8_t anything[];
   const uint32_t rows = my_reads().open = (shared_address(anything) & ~0x3FFFF) + b * 16;
   const uint32_t row = threadIdx.x % 32 / 4;
   const uint32_t swizzled = ((rows + row * 128) ^ row * 16) + threadIdx.x % 4 * 4;
 #pragma unroll
   for (int i = 0; i < kSums / 4; ++i) {
-    const uint32_t low = load_word(swizzled + i * 1024),
-                   high = load_word((swizzled ^ 16) + i * 1024);
+    const uint32_t low = convert(load_word(swizzled + i * 1024)),
+                   high = convert(load_word((swizzled ^ 16) + i * 1024));
     if constexpr (std::is_same_v<Element, __half>) {
       NVFP4_MMA("f16.f16");
     } else {
@@ -54,6 +54,11 @@ __device__ void wgmma(float (&d)[kSums], uint4 a, uint64_t b) {
 }
 
 #undef NVFP4_MMA
+
+template <class Element, int kSums>
+__device__ void wgmma(float (&d)[kSums], uint4 a, uint64_t b) {
+  wgmma_of<Element>(d, a, b, [](uint32_t word) { return word; });
+}
 
 __device__ inline void wgmma_commit_group() {
   my_reads() = {0, my_reads().open, my_reads().newest};

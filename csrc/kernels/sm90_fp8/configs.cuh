@@ -1,0 +1,37 @@
+// The FP8 kernel's configs: what each should cost, and how it is launched.
+#pragma once
+
+#include "kernels/sm90/configs.cuh"
+#include "kernels/sm90_fp8/kernel.cuh"
+
+namespace nvfp4::sm90_fp8 {
+
+// The cycles of half a stage: those of the tensor cores, of issuing the rest beside them, or of
+// reading L2.
+template <class Tile>
+constexpr double half_cycles() {
+  constexpr double kTensor = 2 * Tile::kRows * Tile::kPanels;
+  constexpr double kBytes = (sizeof(typename Tile::WeightStage) + sizeof(typename Tile::Slot)) / 2;
+  return std::max({kTensor, 60 + 0.62 * kTensor + 140 * Tile::kPanels, kBytes / 26});
+}
+
+// Named for one CTA's rows x columns of a gated c.
+template <class Op, int kRows, int kColumns>
+Config<typename Op::Problem> config(std::string_view name) {
+  using Tile = Fp8Tile<Op, kRows, kColumns>;
+  using P = typename Op::Problem;
+  return {
+      name,
+      [](const P& p, const Gpu& gpu) -> Estimate {
+        if (Tile::Order::count(p) >= 1 << 30) return {};
+        const int64_t tiles = Tile::Order::likely_count(p);
+        return {2.1 + best_deal<Tile>(p, tiles, gpu, half_cycles<Tile>()).cycles / kCyclesPerUs};
+      },
+      [](const P& p, const Gpu& gpu, int /*variant*/) {
+        const Deal deal = best_deal<Tile>(p, Tile::Order::count(p), gpu, half_cycles<Tile>());
+        return plan_deal<Tile>(fp8_gemm_kernel<Tile>, p, deal);
+      },
+  };
+}
+
+}  // namespace nvfp4::sm90_fp8

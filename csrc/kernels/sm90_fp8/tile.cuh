@@ -1,0 +1,75 @@
+// The FP8 kernel's tile. It has the members of sm90::TileConfig that the shared parts read.
+#pragma once
+
+#include "core/tokens_fp8.cuh"
+#include "kernels/sm90/order_dense.cuh"
+#include "kernels/sm90/order_routed.cuh"
+#include "kernels/sm90/tile.cuh"
+
+namespace nvfp4::sm90_fp8 {
+
+using namespace sm90;
+
+static_assert(kHalfK == Fp8::kLineK);
+
+// A pair of CTAs takes two tiles side by side, of kRows_ tokens by kColumns of a gated c each.
+template <class Op_, int kRows_, int kColumns>
+struct Fp8Tile {
+  using Op = Op_;
+  using Epilogue = typename Op::Epilogue;
+  using Output = typename Epilogue::Output;
+  static constexpr bool kRouted = kHasOrder<Op, Routed>;
+  static_assert(std::is_same_v<typename Op::Tokens, Fp8>, "this kernel takes FP8 tokens");
+  static_assert(kRouted || kHasOrder<Op, Dense>, "this kernel's order is dense or routed");
+
+  static constexpr int kRows = kRows_, kOutputRows = kRows, kCtas = kPairCtas;
+  static constexpr int kDecodedRows = kRows / kPairCtas;  // Those that one CTA loads for both.
+  static constexpr bool kSharesA = true, kSplitsK = false, kSharesTiles = !kRouted;
+  static constexpr int kGrain = 2;  // A stage's weights are rounded together, so it is never cut.
+
+  static constexpr int kProducts = Epilogue::kGated ? 2 : 1;
+  static constexpr int kWidth = 2 * kColumns / kProducts;
+  static constexpr int kConsumers = 2, kConsumerWarps = kConsumers * kWarpgroupWarps;
+  static constexpr int kPanels = kColumns / kPanelColumns, kPanelsEach = kPanels / kConsumers;
+  static constexpr int kOwnColumns = 2 * kPanelsEach / kProducts;
+  static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
+  static constexpr int kLoaderRegisters = 24, kConsumerRegisters = 240;
+  using Sums = float[kPanelsEach][kRows / 2];
+
+  using Order = TilesFor<Op, kRows, kPairCtas * kWidth>;
+  using WeightStage = PackedStage<kProducts, kWidth>;
+
+  struct TokenFeed {
+    using Params = CUtensorMap;
+
+    static Params params(const Problem& p) {
+      const int64_t stride = p.a.row_stride_bytes;
+      return encode_tensor_map(p.a.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, {stride, p.m, 1},
+                               {stride, stride * p.m}, {kHalfK, kDecodedRows},
+                               CU_TENSOR_MAP_SWIZZLE_128B);
+    }
+  };
+
+  static constexpr bool kHasTrays = Epilogue::kGated && !kRouted && kRows > 64 && kRows <= 128;
+  static constexpr int kTrayRows = kRows / 2, kTrayColumns = kPanelsEach * kPanelColumns;
+  using Trays = uint16_t[kConsumers][kHasTrays ? kRows * kTrayColumns : 1];
+
+  // A slot has half a stage of tokens. Those that are left over take the rest of shared memory.
+  using Slot = uint8_t[kRows * kHalfK];
+  static constexpr int kStages = kPanelsEach == 2 ? 3 : 4;
+  using Weights = PackedRing<WeightStage, kStages>;
+  static constexpr int kSlots = std::min<int>(
+      (kSharedCapacityBytes - sizeof(Weights) - sizeof(Trays) - 1024) / sizeof(Slot), 2 * kStages);
+
+  struct Shared {
+    Weights weights;
+    Slot slots[kSlots];
+    Trays trays;
+    uint64_t slot_loaded[kSlots], slot_free[kSlots];
+    uint64_t sums_sent[kConsumers], sums_arrived[kConsumers];
+  };
+
+  static_assert(kRows % 16 == 0 && kSlots >= 4 && sizeof(Shared) <= kSharedCapacityBytes);
+};
+
+}  // namespace nvfp4::sm90_fp8
