@@ -13,6 +13,7 @@ class Place(NamedTuple):
     module: str
     rest: str  # The path beneath that module.
     steps: Sequence[Any]  # What transformers would do to the tensor, such as split or permute it.
+    depth: int  # How many of the stored key's names lie beneath that module.
 
     @property
     def key(self) -> str:
@@ -38,25 +39,26 @@ class KeyMap:
         steps = [
             op for c in self._converters if pattern in c.source_patterns for op in c.operations
         ]
-        places = [self._innermost(converted, steps)]
-        places += [self._innermost(path, ()) for path in (renamed, key) if path != converted]
-        return max(places, key=lambda place: (place.key in self.state, _depth(place)))
+        place, *others = (self._innermost(path) for path in (converted, renamed, key))
+        if others[0].module == place.module:  # A conversion may join many keys into one.
+            place = place._replace(depth=others[0].depth)
+        return max(place._replace(steps=steps), *others, key=self._fit)
 
-    def _innermost(self, path: str, steps: Sequence[Any]) -> Place:
+    def _innermost(self, path: str) -> Place:
         """The checkpoint may be of the backbone alone, or the model may be."""
         places = []
         for whole in (path, self._base + path, path.removeprefix(self._base)):
             module = whole.rpartition(".")[0]
             while module and module not in self._modules:
                 module = module.rpartition(".")[0]
-            places.append(Place(module, whole.removeprefix(module).lstrip("."), steps))
-        return max(places, key=lambda place: (place.key in self.state, _depth(place)))
+            rest = whole.removeprefix(module).lstrip(".")
+            places.append(Place(module, rest, (), rest.count(".") + 1))
+        return max(places, key=self._fit)
+
+    def _fit(self, place: Place) -> tuple[bool, int]:
+        return place.key in self.state, place.module.count(".") + bool(place.module)
 
 
 def copies(conversions: Sequence[Any], kind: type) -> list[Any]:
     """A conversion remembers that it matched."""
     return [copy.deepcopy(c) for c in conversions if isinstance(c, kind)]
-
-
-def _depth(place: Place) -> int:
-    return place.module.count(".") + bool(place.module)

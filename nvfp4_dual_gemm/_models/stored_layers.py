@@ -25,6 +25,7 @@ from .._library.checkpoint.tensors import is_unused
 from .experts_interface import has_plain_experts, is_experts
 from .keys import KeyMap, Place
 
+_REPLACED = "weight", "bias", "gate_up_proj", "up_proj", "down_proj"  # Others load as usual.
 _STACKING = MergeModulelist, Concatenate, Transpose  # How 16-bit experts become a module's stacks.
 
 
@@ -41,7 +42,7 @@ class StoredLayer:
 
     def make_slots(self, model: nn.Module) -> None:
         module = model.get_submodule(self.name)
-        for name, _ in list(module.named_parameters()):
+        for name in dict(module.named_parameters()).keys() & _REPLACED:
             take_out_of_state(module, name)
         for key, slot in self.slots().items():
             module.register_buffer(slot, self.tensors[key].to("meta"))
@@ -108,8 +109,9 @@ def find_layers(
         module = modules[name]
         odd = [k for k in keys if _is_odd(module, k, tensors[k], state.get(places[k].key))]
         if odd:
+            keys = [k for k in keys if places[k].key not in state or places[k].rest in _REPLACED]
             _require_loadable(odd[0], module, [step for k in keys for step in places[k].steps])
-            prefix = _prefix(odd[0], module, places[odd[0]])
+            prefix = odd[0].rsplit(".", places[odd[0]].depth)[0] + "."
             if outside := [key for key in keys if not key.startswith(prefix)]:
                 raise ValueError(f"{outside[0]} and {odd[0]} are both stored for {name}")
             layers.append(StoredLayer(name, prefix, {key: tensors[key] for key in keys}))
@@ -125,12 +127,6 @@ def _is_odd(module: nn.Module, key: str, tensor: Tensor, target: Tensor | None) 
     if is_experts(module):  # ModelOpt stores even 16-bit ones apart, which a model may not expect.
         return not key.endswith("input_scale")
     return isinstance(module, nn.Linear | nn.Embedding) and not is_plain(tensor)
-
-
-def _prefix(key: str, module: nn.Module, place: Place) -> str:
-    if is_experts(module):
-        return re.sub(r"\.((\d+\.\w+|\w+\.\d+|\w+_proj)\.)?\w+$", ".", key)
-    return key.rsplit(".", place.rest.count(".") + 1)[0] + "."
 
 
 def _require_loadable(key: str, module: nn.Module, steps: Sequence[Any]) -> None:

@@ -13,9 +13,10 @@ from typing import Any
 
 from torch import nn
 
+_USES = "weight", "to", "float"  # A router casts its layer to fp32, which a packed one cannot take.
 # What runs only while a model is built or rebuilt.
 _SETUP = re.compile(r"(^|_)(init|initialize|reset|resize|resized|tie|from)(_|$)")
-_FRAMEWORK = ("torch.", "transformers.modeling_utils", "transformers.generation.")
+_FRAMEWORK = ("torch.nn.modules.module", "transformers.modeling_utils", "transformers.generation.")
 
 
 def is_only_called(model: nn.Module, name: str) -> bool:
@@ -34,18 +35,20 @@ def is_only_called(model: nn.Module, name: str) -> bool:
 
 @cache
 def _weights_read(kind: type) -> set[tuple[bool, tuple[str, ...]]]:
-    """Each `x.a.b.weight` in a class's methods, as whether x is `self`, and ("a", "b")."""
+    """Each use such as `x.a.b.weight` in a class's methods, as whether x is `self`, and ("a", "b")."""
     reads = set()
     for code in _code_of(kind):
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         for place, step in enumerate(steps[:-1]):
-            if _is_attribute(step) and step.argval == "weight":
+            if _is_attribute(step) and step.argval in _USES:
                 start = place
                 while _is_attribute(steps[start - 1]):
                     start -= 1
                 chain = tuple(link.argval for link in steps[start:place])
-                if steps[place + 1].argval != "device":
-                    reads.add((steps[start - 1].argval == "self", chain))
+                is_from_self = steps[start - 1].argval == "self"
+                is_layer = is_from_self or step.argval == "weight"
+                if is_layer and steps[place + 1].argval != "device":
+                    reads.add((is_from_self, chain))
     return reads
 
 

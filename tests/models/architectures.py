@@ -1,6 +1,7 @@
 """Tiny models of the architectures in transformers' registries, with weights that NVFP4 holds."""
 
 import copy
+import re
 
 import torch
 import transformers
@@ -20,7 +21,8 @@ GRID, STEP = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6]), 2.0**-5
 
 # Each size, and the settings that take it if a config has them.
 _SIZES = {
-    256: "vocab_size encoder_vocab_size decoder_vocab_size vocab_size_per_layer_input n_positions",
+    256: """vocab_size encoder_vocab_size decoder_vocab_size vocab_size_per_layer_input n_positions
+        unpadded_vocab_size encoder_hash_byte_group_vocab""",
     192: """intermediate_size ffn_dim d_ff encoder_ffn_dim decoder_ffn_dim ffn_hidden_size n_inner
         mlp_dim intermediate_size_mlp dense_intermediate_size d_inner dim_ff dff""",
     128: """hidden_size d_model n_embd embed_dim dim emb_dim embedding_size word_embed_proj_dim
@@ -30,21 +32,47 @@ _SIZES = {
         moe_shared_expert_intermediate_size shared_intermediate_size expert_ffn_hidden_size
         share_expert_dim q_lora_rank kv_lora_rank o_lora_rank v_head_dim index_head_dim
         hidden_size_per_layer_input kv_channels d_head moe_latent_size dim_head""",
+    224: "image_size",
     32: "qk_rope_head_dim qk_nope_head_dim rotary_dim linear_key_head_dim linear_value_head_dim",
     16: "mamba_d_state ssm_state_size state_size mamba_chunk_size chunk_size",
     4: """num_experts num_local_experts n_routed_experts moe_num_experts num_experts_per_tok moe_k
-        moe_topk top_k_experts num_experts_per_token moe_top_k zero_expert_num""",
-    LAYERS: """num_hidden_layers n_layer n_layers num_layers""",
+        moe_topk top_k_experts num_experts_per_token moe_top_k zero_expert_num
+        num_hidden_layers n_layer n_layers num_layers""",
     2: """num_attention_heads num_key_value_heads n_head n_heads num_heads attention_heads
         encoder_attention_heads decoder_attention_heads encoder_layers decoder_layers depth
         num_decoder_layers num_encoder_layers linear_num_key_heads linear_num_value_heads o_groups
         index_n_heads num_global_key_value_heads num_kv_heads""",
-    1: "n_group topk_group first_k_dense_replace n_groups mamba_n_groups",
+    1: "n_group num_expert_group topk_group first_k_dense_replace n_groups mamba_n_groups",
     0: "num_kv_shared_layers",
 }
 SIZES = {name: size for size, names in _SIZES.items() for name in names.split()}
+_NEEDED = re.compile("^head_dim|^num_key_value_heads|expert|moe_intermediate")  # Though unset.
 # Where those do not fit together.
-SETTINGS = {}
+_ONE_HEAD = {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 128}
+_FIXED_ROPES = "ernie4_5_vl_moe glm4v_moe paddleocr_vl qwen2_5_omni qwen2_5_vl qwen2_vl"
+_ZAMBA = {"n_mamba_heads": 2, "attention_hidden_size": 256, "attention_head_dim": 128}
+_INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 64}
+SETTINGS = {
+    **{f"{kind}_text": _ONE_HEAD for kind in _FIXED_ROPES.split()},
+    "longcat_flash": {"head_dim": 32},
+    "zaya": {"num_experts_per_tok": 1},
+    "cosmos3_edge_text": _ONE_HEAD,
+    "dots1": {"n_shared_experts": 1},
+    "gemma4_text": {"enable_moe_block": True},
+    "glm5_next_text": {"qk_rope_head_dim": 0, "linear_num_heads": 2},
+    "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
+    "hy_v4_vl_text": {"qk_rope_head_dim": 64},
+    "kolibri1_1": {"index_num_heads": 1},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
+    "mamba2": {"num_heads": 4},
+    "mimo_v2_flash": {"num_key_value_heads": 1},
+    "qwen4_exp_text": _INDEXER | {"indexer_budget": 16, "indexer_compress_ratio": 4},
+    "reformer": {"is_decoder": True, "axial_pos_embds": False},
+    "step3p5": {"sliding_window": 64},
+    "xmod": {"default_language": "en_XX"},
+    "zamba": _ZAMBA | {"num_hidden_layers": 6, "attn_layer_period": 2, "attn_layer_offset": 1},
+    "zamba2": _ZAMBA | {"layers_block_type": ["mamba", "hybrid"] * 2},
+}
 
 
 def tiny_config(kind, **settings):
@@ -52,37 +80,34 @@ def tiny_config(kind, **settings):
 
 
 def _shrunk(default, settings):
-    kind, own = type(default), vars(default)
-    fields = {name: getattr(kind, name, None) for name in own}
-    layers = getattr(default, "num_hidden_layers", None)
+    """Only what changes is passed, so that the config works out the rest anew."""
+    kind, layers = type(default), getattr(default, "num_hidden_layers", None)
     changed = {}
-    for name, value in own.items():
+    for name, value in vars(default).items():
+        is_size = type(value) is int or (value is None and _NEEDED.search(name))
         if isinstance(value, transformers.PreTrainedConfig):
-            inner = _shrunk(value, settings.pop(name, {}))
-            changed[name] = inner.to_dict()
-        elif name in SIZES and (type(value) is int or name in ("head_dim", "num_key_value_heads")):
+            changed[name] = _shrunk(value, {}).to_dict()
+        elif name in SIZES and is_size:
             changed[name] = SIZES[name]
-        elif name in SIZES and value is None and SIZES[name] == 4:
-            changed[name] = 4
-        elif name.endswith("token_id") and name[:3] in ("pad", "bos", "eos", "dec") and value:
+        elif re.fullmatch("(pad|bos|eos|decoder_start)_token_id", name) and value:
             changed[name] = 1
-        elif isinstance(value, list | tuple) and len(value) == layers and fields[name] is not None:
+        elif isinstance(value, list | tuple) and len(value) == layers and getattr(kind, name, None):
             changed[name] = value[:LAYERS]
-    if "qk_rope_head_dim" in changed and "head_dim" in changed:
-        del changed["head_dim"]
+    if "qk_rope_head_dim" in changed:
+        changed.pop("head_dim", None)
     changed |= SETTINGS.get(default.model_type, {}) | settings
     return kind(**copy.deepcopy(changed))
 
 
-def tiny_model(kind, **settings):
-    """In fp32. Its linear layers and experts have the same values when rounded to NVFP4."""
+def tiny_model(kind, dtype=torch.float32, **settings):
+    """Its linear layers and experts have the same values when rounded to NVFP4."""
     auto, config = getattr(transformers, ARCHITECTURES[kind]), tiny_config(kind, **settings)
     with torch.device("meta"):
         size = auto.from_config(copy.deepcopy(config)).num_parameters()
     if size > MOST_PARAMETERS:
         raise ValueError(f"{kind} still has {size} parameters")
     torch.manual_seed(0)
-    model = auto.from_config(config, dtype=torch.float32).eval()
+    model = auto.from_config(config, dtype=dtype).eval()
     embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding)}
     for module in model.modules():
         if isinstance(module, nn.Linear) or hasattr(module, "_apply_gate"):
@@ -90,7 +115,7 @@ def tiny_model(kind, **settings):
                 if weight.dim() == 1:
                     weight.data.normal_(std=0.1)
                 elif weight.shape[-1] % 16 == 0 and id(weight) not in embeddings:
-                    weight.data = exact_weights(weight.shape)
+                    weight.data = exact_weights(weight.shape).to(weight.dtype)
     return model
 
 

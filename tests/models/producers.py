@@ -86,3 +86,12 @@ def decode_modelopt(layer):
     packed = NVFP4QTensor(torch.Size((len(weight), 2 * weight.shape[1])), torch.float32, weight)
     factor = layer["weight_scale_2"]
     return packed.dequantize(scale=scale, double_scale=factor, block_sizes={-1: 16})
+
+
+def fp8_blocks(shape, block):
+    """Random FP8 weights, a power of two for each block, and the values that they stand for."""
+    generator = torch.Generator().manual_seed(0)
+    weight = torch.randn(shape, generator=generator).to(torch.float8_e4m3fn)
+    rows, columns = (torch.arange(size) // side for size, side in zip(shape, block, strict=True))
+    scales = 2.0 ** -torch.randint(3, 7, (rows[-1] + 1, columns[-1] + 1), generator=generator)
+    return weight, scales, weight.float() * scales[rows][:, columns]

@@ -108,3 +108,33 @@ def assert_computes(model, decoded, tokens=TOKENS):
         parameter.data = parameter.data.to(model.dtype)
     error, rounding = (distance(logits(m, tokens), exact) for m in (model, decoded))
     assert error <= 2 * rounding < 0.06, (error, rounding)
+
+
+def edit_tensors(folder, change):
+    write_tensors(folder, change(read_tensors(folder)))
+
+
+def edit_config(folder, **settings):
+    write_config(folder, read_config(folder) | settings)
+
+
+def without(tensors, *prefixes):
+    return {key: tensor for key, tensor in tensors.items() if not key.startswith(prefixes)}
+
+
+def packed_like(weight, stem, seed=0):
+    """Random NVFP4 tensors of a matrix's shape, and of about its size."""
+    (n, k), generator = weight.shape, torch.Generator().manual_seed(seed)
+    scales = 0.5 + torch.rand(n, k // 16, generator=generator)
+    return {
+        f"{stem}.weight": torch.randint(256, (n, k // 2), generator=generator).byte(),
+        f"{stem}.weight_scale": scales.to(torch.float8_e4m3fn),
+        f"{stem}.weight_scale_2": weight.float().std() / 3,
+    }
+
+
+def assert_same_tensors(ours, theirs):
+    assert ours.keys() == theirs.keys()
+    for key, tensor in theirs.items():
+        assert (ours[key].dtype, ours[key].shape) == (tensor.dtype, tensor.shape), key
+        assert torch.equal(*(t.flatten().view(torch.uint8) for t in (ours[key], tensor))), key

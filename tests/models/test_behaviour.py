@@ -1,7 +1,9 @@
 """A converted or loaded model does what any transformers model does."""
 
 import copy
+import gc
 import io
+import weakref
 
 import pytest
 import torch
@@ -233,3 +235,54 @@ def test_converting_leaves_routers_odd_sizes_and_what_is_excluded():
     ]
     assert type(model.model.layers[0].mlp.shared_expert.down_proj) is nn.Linear
     assert inputs_quantised(model) == {True}
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "qwen3_moe"])
+def test_packed_weights_count_as_parameters(kind, folder):
+    def counts(model):
+        return model.num_parameters(), model.model.num_parameters(exclude_embeddings=True)
+
+    expected, model = counts(build(kind)), quantize_model(build(kind))
+    model.save_pretrained(folder)
+    assert counts(model) == counts(load_model(folder)) == counts(copy.deepcopy(model)) == expected
+    assert model.num_parameters(only_trainable=True) == sum(p.numel() for p in model.parameters())
+
+
+def test_deleting_a_model_frees_its_weights_at_once():
+    model = quantize_model(build("llama"))
+    weight = weakref.ref(model.model.layers[0].mlp.up_proj.weight)
+    gc.disable()
+    try:
+        del model
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("llama", "self_attn.q_proj"),
+        ("llama", "mlp"),
+        ("llama", "mlp.gate_proj"),
+        ("llama", "mlp.act_fn"),
+        ("llama", "mlp.down_proj"),
+        ("qwen3_moe", "mlp.experts"),
+        ("qwen3_moe", "mlp.experts.act_fn"),
+    ],
+)
+def test_hooks_outlive_converting(kind, name):
+    model, seen = build(kind), []
+    module = model.model.layers[0].get_submodule(name)
+    handles = (
+        module.register_forward_pre_hook(lambda *_: seen.append("before"), with_kwargs=True),
+        module.register_forward_hook(lambda _module, _inputs, y: seen.append(y.shape) or 3 * y),
+    )
+    logits(model)
+    expected, seen[:] = list(seen), []
+    quantize_model(model)
+    hooked = logits(model)
+    assert seen == expected != []
+    for handle in handles:
+        handle.remove()
+    assert distance(logits(model), hooked) > 0.05 and seen == expected

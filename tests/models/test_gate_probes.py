@@ -85,14 +85,24 @@ def test_an_mlp_that_cannot_be_fused_runs_on_linear_layers(settings, folder, dev
 
 
 @pytest.mark.parametrize("kind", ["qwen3_moe", "mixtral"])
-def test_experts_that_cannot_be_fused_run_on_linear_layers(kind, folder, device):
+def test_experts_that_cannot_be_fused_run_on_linear_layers(kind, folder, device, caplog):
     quantize_model(build(kind)).save_pretrained(folder)
     write_config(folder, read_config(folder) | {"hidden_act": "relu2"})
     model = load_model(folder, device_map=device)
     assert (count(model, NVFP4Experts), count(model, NVFP4Linear)) == (0, 8 + 24)
+    assert "one at a time, slowly" in caplog.text and "lack their activation" in caplog.text
     assert_computes(model, decoded_model(folder))
     model.save_pretrained(folder)
     assert_computes(model, decoded_model(folder))
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, MemoryError, NameError])
+def test_a_failure_that_says_nothing_of_the_form_is_raised(error):
+    def fail(_mlp, _x):
+        raise error("planted")
+
+    with pytest.raises(error, match="planted"):
+        mlp_form(MLP(fail, APART))
 
 
 def test_recognising_leaves_the_module_and_the_random_state_alone():

@@ -8,11 +8,13 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from small_models import build, logits, read_config, read_tensors, write_config, write_tensors
+from transformers import AutoModelForCausalLM
 
 from nvfp4_dual_gemm import load_model, quantize_model
 
 Q = "model.layers.1.self_attn.q_proj"
 EXPERTS = "model.layers.1.mlp.experts"
+ONES = torch.ones(128)
 FP8 = torch.ones(128, 128).to(torch.float8_e4m3fn)
 
 
@@ -34,6 +36,14 @@ def saved(folder):
         (f"{EXPERTS}.3.", {}, r"experts.* must be \(4, 128, 64\) in this model"),
         (f"{EXPERTS}.2.up_proj.", {}, f"lacks {EXPERTS}.2.up_proj"),
         ((), {f"{Q}.pre_quant_scale": torch.ones(128)}, f"{Q}.pre_quant_scale is no part"),
+        ((), {f"{Q}.input_quantizer._pre_quant_scale": ONES}, "_pre_quant_scale is no part"),
+        ((), {f"{Q}.R4_input.weight": torch.eye(128)}, f"{Q}.R4_input.weight is no part"),
+        ((), {f"{EXPERTS}.1.down_proj.R4.weight": ONES}, "down_proj.R4.weight is no part"),
+        ((), {f"{EXPERTS}.gain": ONES}, f"{EXPERTS}.gain"),
+        ((), {"lm_head.R1.weight": torch.eye(128)}, "lm_head.R1.weight is no part of this model"),
+        ((), {"lm_head.pre_quant_scale": ONES}, "lm_head.pre_quant_scale is no part"),
+        ((), {"model.layers.1.mlp.suv_gate": ONES}, "mlp.suv_gate is no part"),
+        ((), {"model.norm.bias": ONES}, "model.norm.bias is no part"),
         ((), {f"{Q}.bias": torch.ones(128)}, f"{Q}.bias is a bias, but the model has none"),
         ((), {f"{Q}.weight_scale": torch.ones(128, 4).byte()}, f"{Q}.weight_scale must be"),
         ((), {f"{Q}.weight_scale": (-FP8[:, :8].float()).to(FP8.dtype)}, "no negative scale"),
@@ -48,11 +58,12 @@ def saved(folder):
         ),
     ],
 )
-def test_tensors(saved, removed, added, message):
+@pytest.mark.parametrize("load", [load_model, AutoModelForCausalLM.from_pretrained])
+def test_tensors(load, saved, removed, added, message):
     kept = {key: t for key, t in read_tensors(saved).items() if not key.startswith(removed)}
     write_tensors(saved, kept | added)
     with pytest.raises(ValueError, match=message):
-        load_model(saved)
+        load(saved)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +91,7 @@ def test_schemes(saved, scheme, message):
         ({"dtype": torch.float32}, "dtype must be .* torch.float32"),
         ({"tp_plan": "auto"}, "tp_plan must be None"),
         ({"device_map": {"model": "disk", "lm_head": "cpu"}}, r"puts model.layers.0.* on 'disk'"),
+        ({"vocab_size": 300}, "embed_tokens.weight|lm_head"),
         ({"num_hidden_layers": 3}, "lacks model.layers.2"),
         ({"num_attention_heads": 4}, r"_proj must be \(128, 256\) in this model"),
         ({"vocab_size": 300, "ignore_mismatched_sizes": True}, "embed_tokens.weight|lm_head"),

@@ -10,6 +10,7 @@ import json
 import sys
 import traceback
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -36,6 +37,14 @@ def logits(model):
     return model(input_ids=tokens, use_cache=False, **inputs).logits.float().cpu()
 
 
+@torch.no_grad()
+def image_features(model):
+    size = model.config.vision_config.image_size
+    pixels = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    features = model.model.get_image_features(pixel_values=pixels.to(model.dtype))
+    return features.pooler_output[0].float()
+
+
 def generate(model):
     model.generate(TOKENS[:1].to(model.device), max_new_tokens=2, min_new_tokens=2, do_sample=False)
 
@@ -57,18 +66,24 @@ class Architecture:
             model = tiny_model(kind)
             model.save_pretrained(folder / "fp32", save_original_format=False)
             self.exact = logits(model)
-            for dtype in (torch.float16, torch.bfloat16):
+        except Exception as error:
+            raise Unfit(f"{type(error).__name__}: {error}") from error
+        for dtype in (torch.float16, torch.bfloat16):
+            with suppress(RuntimeError):
                 self.plain = type(model).from_pretrained(folder / "fp32", dtype=dtype)
                 self.rounding = distance(logits(copy.deepcopy(self.plain)), self.exact)
                 if self.rounding < 0.05:
+                    self.features = None  # Only where one square image is all that it needs.
+                    with suppress(Exception):
+                        self.features = image_features(self.plain)
                     return
-        except Exception as error:
-            raise Unfit(f"{type(error).__name__}: {error}") from error
-        raise Unfit(f"16 bits alone move its logits by {self.rounding:.2f}")
+        raise Unfit("it fails in 16 bits, or they alone move its logits by 5%")
 
     def check(self, model):
         error = distance(logits(model), self.exact)
         assert error <= max(3 * self.rounding, 0.005), f"{error:.3f} off, for {self.rounding:.3f}"
+        if self.features is not None:
+            assert distance(image_features(model), self.features) < 0.02
 
     def convert(self):
         model = quantize_model(copy.deepcopy(self.plain))

@@ -21,19 +21,18 @@ class _Family(NamedTuple):
 
 
 _SILU_TYPES = """
-    afmoe axk1 axk2 bailing_hybrid bamba beam cohere cohere2 cohere2_moe cwm deepseek_v2
-    deepseek_v3 deepseek_v32 diffllama dots1 dots3_note_text ernie4_5 ernie4_5_moe
-    ernie4_5_vl_moe_text exaone exaone4 exaone_moe falcon_h1 flex_olmo flint glm glm4 glm4_moe
-    glm4_moe_lite glm4v_moe_text glm4v_text glm_moe_dsa glm_ocr_text granite
-    granite_docling_text granite_swa granitemoe granitemoe_swa granitemoehybrid granitemoeshared
-    helium hunyuan_v1_dense hunyuan_v1_moe hy_v3 hyperclovax internlm3 iquestcoder jamba kimi_k2
-    kimi_linear kolibri1 kolibri1_1 laguna lara_mini llama llama4_text longcat_flash mellum
-    mimo_v2_flash minicpm3 minicpm5_moe minimax minimax_m2 ministral ministral3 mistral mistral4
-    mistral_large4_text mixtral mllama_text_model molmo2_text molmo3_text olmo olmo2 olmo3
-    olmo_hybrid olmoe paddleocr_vl_text param2moe phi3 phimoe qwen2 qwen2_5_omni_text
-    qwen2_5_vl_text qwen2_moe qwen2_vl_text qwen3 qwen3_5_moe_text qwen3_5_text qwen3_moe
-    qwen3_next qwen3_omni_moe_text qwen3_vl_moe_text qwen3_vl_text qwen4_moe_text qwen4_text
-    sarvam_mla sarvam_moe seed_oss smollm3 solar_open stablelm step3p5 unlimited_ocr_text youtu
+    afmoe axk1 axk2 bailing_hybrid bamba beam cohere cohere2 cohere2_moe cwm deepseek_v2 deepseek_v3
+    deepseek_v32 diffllama dots1 ernie4_5 ernie4_5_moe ernie4_5_vl_moe_text exaone exaone4
+    exaone_moe falcon_h1 flex_olmo flint glm glm4 glm4_moe glm4_moe_lite glm4v_moe_text glm4v_text
+    glm_moe_dsa glm_ocr_text granite granite_docling_text granite_swa granitemoe granitemoe_swa
+    granitemoehybrid granitemoeshared helium hunyuan_v1_dense hunyuan_v1_moe hy_v3 hyperclovax
+    internlm3 iquestcoder jamba kimi_k2 kimi_linear kolibri1 kolibri1_1 laguna lara_mini llama
+    llama4_text longcat_flash mellum mimo_v2_flash minicpm3 minicpm5_moe minimax minimax_m2
+    ministral ministral3 mistral mistral4 mistral_large4_text mixtral mllama_text_model olmo olmo2
+    olmo3 olmo_hybrid olmoe paddleocr_vl_text param2moe phi3 phimoe qwen2 qwen2_5_omni_text
+    qwen2_5_vl_text qwen2_moe qwen2_vl_text qwen3 qwen3_5_moe_text qwen3_5_text qwen3_moe qwen3_next
+    qwen3_omni_moe_text qwen3_vl_moe_text qwen3_vl_text qwen4_moe_text qwen4_text sarvam_mla
+    sarvam_moe seed_oss smollm3 solar_open stablelm step3p5 unlimited_ocr_text youtu
 """
 _GEMMA_TYPES = "gemma2 gemma3_text gemma4_text gemma4_unified_text t5gemma2_decoder vaultgemma"
 FAMILIES = {
