@@ -35,7 +35,7 @@ def is_only_called(model: nn.Module, name: str) -> bool:
 
 @cache
 def _weights_read(kind: type) -> set[tuple[bool, tuple[str, ...]]]:
-    """Each use such as `x.a.b.weight` in a class's methods, as whether x is `self`, and ("a", "b")."""
+    """For each `x.a.b.weight` or the like in its methods: whether x is `self`, and ("a", "b")."""
     reads = set()
     for code in _code_of(kind):
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]

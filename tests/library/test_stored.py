@@ -96,3 +96,14 @@ def test_the_layers_of_a_pickled_model(name, device):
     assert_as_stored(layer(*(t.to(device) for t in inputs)), stored)
     if name == "padded":
         assert layer.state_dict()["weight"].shape == (13, 40) and layer.requested_input is None
+
+
+def test_the_quantizer_of_a_pickled_model_saves_it(tmp_path):
+    pytest.importorskip("transformers")
+    folder = RELEASED / "292ec37"
+    model = load_model(folder / "model")
+    model.hf_quantizer = torch.load(folder / "model_quantizer.pt", weights_only=False)
+    model.save_pretrained(tmp_path)
+    saved, stored = (load_file(at / "model.safetensors") for at in (tmp_path, folder / "model"))
+    assert saved.keys() == stored.keys()
+    assert all(same_bits(saved[key], tensor) for key, tensor in stored.items())
