@@ -18,7 +18,7 @@ from .._library.options import InputChoice
 from .._library.rounding import HARMLESS_SPREAD, round_together, round_weights
 from .experts_interface import first_stack, has_plain_experts, is_experts
 from .gate_probes import experts_gate
-from .layers import FusedExperts, PackedLinear, has_hooks, swap
+from .layers import FusedExperts, PackedLayer, PackedLinear, has_hooks, swap
 from .quantizer import Quantizer, Scheme
 from .schemes import WEIGHT_ONLY
 from .weight_reads import is_only_called
@@ -48,7 +48,7 @@ def convert(model: Any, exclude: list[str], quantize_input: InputChoice) -> None
     for name, module in modules.items():
         if is_experts(module) and (experts := _rounded_experts(name, module, quantize_input)):
             layers[name] = experts
-    if not layers:
+    if not layers and not any(isinstance(module, PackedLayer) for module in model.modules()):
         raise ValueError(
             f"model must have a layer to quantise, with N a multiple of {rules.N_MULTIPLE} and K "
             f"of {rules.K_MULTIPLE}, but this {type(model).__name__} has none that is not excluded"
@@ -64,9 +64,8 @@ def convert(model: Any, exclude: list[str], quantize_input: InputChoice) -> None
 def _require_convertible(model: Any) -> None:
     if not isinstance(model, PreTrainedModel):
         raise ValueError(f"model must be a transformers model, but is a {type(model).__name__}")
-    for part in model.modules():
-        if isinstance(part, PreTrainedModel) and getattr(part, "is_quantized", False):
-            raise ValueError(f"model must be unquantised, but uses {part.quantization_method}")
+    if getattr(model, "is_quantized", False):
+        raise ValueError(f"model must be unquantised, but uses {model.quantization_method}")
     if getattr(model, "peft_config", None):
         raise ValueError("model must have no adapter, but has a peft_config: merge it first")
     if model.dtype not in rules.HALF_DTYPES:
@@ -121,7 +120,9 @@ def _fused_groups(linears: Mapping[str, Any]) -> Iterable[dict[str, Any]]:
 def _rounded_experts(name: str, module: Any, quantize_input: InputChoice) -> nn.Module | None:
     if not has_plain_experts(module) or not _is_half(name, down := module.down_proj):
         return None
-    if any(size % GROUP for size in down.shape[1:]) or any(map(has_hooks, module.children())):
+    if any(size % rules.K_MULTIPLE for size in down.shape[1:]) or any(
+        map(has_hooks, module.children())
+    ):
         return None
     if not (gate := experts_gate(module, down.device)):
         return None

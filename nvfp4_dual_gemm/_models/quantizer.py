@@ -4,6 +4,7 @@ Pickles of whole models name this file and its two classes.
 """
 
 import copy
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,10 +94,11 @@ class Quantizer(HfQuantizer):
             self.origin = reading.finish(self.quantization_config.quantize_input)
         fuse_mlps(model)
         for name, part in _models_in(model).items():
-            if part is not model:
+            if not hasattr(part, "hf_quantizer"):
                 part.hf_quantizer = Quantizer(Scheme())
                 part.hf_quantizer.origin = self.origin.within(name)
             count_packed_weights(part)
+        model.register_state_dict_pre_hook(_refuse_saving_by_another)
         return model
 
     def get_state_dict_and_metadata(
@@ -144,3 +146,17 @@ class Quantizer(HfQuantizer):
 
 def _models_in(model: Any) -> dict[str, Any]:
     return {name: m for name, m in model.named_modules() if isinstance(m, PreTrainedModel)}
+
+
+def _refuse_saving_by_another(model: Any, prefix: str, _keep_vars: bool) -> None:
+    """A model around this one has no quantizer, and would write files that nothing can load.
+
+    All that reaches the inner model then is this call, so only the stack tells who makes it.
+    """
+    for frame, _ in traceback.walk_stack(None) if prefix else ():
+        saver = frame.f_locals.get("self") if frame.f_code.co_name == "save_pretrained" else None
+        if isinstance(saver, PreTrainedModel) and not hasattr(saver, "hf_quantizer"):
+            raise ValueError(
+                f"{type(saver).__name__} cannot be saved, since only its {prefix[:-1]} went "
+                "through quantize_model: save that part alone, or pass the whole to quantize_model too"
+            )

@@ -1,6 +1,7 @@
 """One load of a checkpoint into a model, in the steps at which transformers calls a quantizer."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,7 @@ class Reading:
     def _note_the_rest(self, places: Mapping[str, Place], state: Any) -> None:
         """Each other key is a plain weight's, or else that of a tensor that is only kept."""
         taken = {key for layer in self.layers for key in layer.tensors}
-        modules = dict(self._model.named_modules(remove_duplicate=False))
+        others = _other_parts(self._model, places.values())
         self._strays: dict[str, str] = {}  # By the key that transformers would report.
         for key, place in places.items():
             if key in taken or (place.key in state and place.steps):
@@ -85,9 +86,7 @@ class Reading:
             if place.key not in state:
                 tensor = self._tensors[key]
                 self._origin.unused[key] = tensor.clone() if _is_harmless(key) else tensor
-                # Outside the model's layers stand whole parts that it lacks, such as a draft head.
-                is_apart = isinstance(modules[place.module], PreTrainedModel | nn.ModuleList)
-                if not (is_apart or _is_harmless(key)):
+                if not (_is_harmless(key) or _part(place) in others):
                     self._strays[place.key] = key
 
     def _take_report(self, report: Any) -> None:
@@ -113,3 +112,18 @@ class Reading:
 def _is_harmless(key: str) -> bool:
     """A layer that is not quantised has no use for an input factor."""
     return is_unused(key) or key.endswith((".input_scale", ".input_global_scale"))
+
+
+def _part(place: Place) -> tuple[str, str]:
+    return place.module, place.rest.partition(".")[0]
+
+
+def _other_parts(model: nn.Module, places: Iterable[Place]) -> set[tuple[str, str]]:
+    """Whole layers, towers and heads, which a model can do without, as it does a draft head."""
+    modules = dict(model.named_modules(remove_duplicate=False))
+    return {
+        _part(place)
+        for place in places
+        if isinstance(modules[place.module], PreTrainedModel | nn.ModuleList)
+        and (place.depth > 2 or re.match(r"\w*(head|score|classifier)", place.rest))
+    }

@@ -42,7 +42,8 @@ def export(model: Any, origin: Origin) -> tuple[dict[str, Tensor], dict[str, Any
     tensors = dict(origin.unused)
     for name, projection in linears.items():
         tensors |= to_modelopt(projection, names.linear(name))
-    for name, stacks in experts.items():
+    for name in list(experts):
+        stacks = experts.pop(name)
         usual = names.gated_expert_names() if len(stacks) == 3 else UNGATED_NAMING
         tensors |= _apart(stacks, names.experts(name), origin.expert_names.get(name, usual))
 

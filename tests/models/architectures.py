@@ -3,6 +3,7 @@
 import copy
 import re
 
+import pytest
 import torch
 import transformers
 from torch import nn
@@ -101,6 +102,8 @@ def _shrunk(default, settings):
 
 def tiny_model(kind, dtype=torch.float32, **settings):
     """Its linear layers and experts have the same values when rounded to NVFP4."""
+    if kind not in ARCHITECTURES:
+        pytest.skip(f"transformers {transformers.__version__} has no {kind}")
     auto, config = getattr(transformers, ARCHITECTURES[kind]), tiny_config(kind, **settings)
     with torch.device("meta"):
         size = auto.from_config(copy.deepcopy(config)).num_parameters()

@@ -9,6 +9,7 @@ from architectures import tiny_model
 from producers import fp8_blocks
 from small_models import (
     assert_computes,
+    assert_same_tensors,
     build,
     count,
     decode_by_definition,
@@ -104,7 +105,7 @@ def test_deepseek_v4s_fp8_layers(dtype, folder, device):
     edit_config(folder, quantization_config=scheme)
     model = load_model(folder, device_map=device)
     assert count(model, NVFP4Experts) == 4
-    assert torch.equal(logits(model), logits(expected))
+    assert_same_tensors(model.state_dict(), expected.state_dict())
 
 
 @pytest.mark.parametrize("stored", ["model.embed_tokens", "lm_head"])

@@ -43,6 +43,7 @@ def saved(folder):
         ((), {"lm_head.R1.weight": torch.eye(128)}, "lm_head.R1.weight is no part of this model"),
         ((), {"lm_head.pre_quant_scale": ONES}, "lm_head.pre_quant_scale is no part"),
         ((), {"model.layers.1.mlp.suv_gate": ONES}, "mlp.suv_gate is no part"),
+        ((), {"model.rotation.weight": torch.eye(128)}, "model.rotation.weight is no part"),
         ((), {"model.norm.bias": ONES}, "model.norm.bias is no part"),
         ((), {f"{Q}.bias": torch.ones(128)}, f"{Q}.bias is a bias, but the model has none"),
         ((), {f"{Q}.weight_scale": torch.ones(128, 4).byte()}, f"{Q}.weight_scale must be"),

@@ -203,9 +203,13 @@ def test_a_backbone_is_saved_alone(converted_alone, folder, again):
     backbone = quantize_model(whole.model) if converted_alone else quantize_model(whole).model
     backbone.save_pretrained(folder)
     assert torch.equal(load_model(folder)(TOKENS)[0], backbone(TOKENS)[0])
-    if not converted_alone:
-        whole.save_pretrained(again)
-        assert torch.equal(logits(load_model(again)), logits(whole))
+    if converted_alone:
+        with pytest.raises(ValueError, match="only its model went through quantize_model"):
+            whole.save_pretrained(again)
+        assert whole.state_dict() and not list(again.glob("*.safetensors"))
+        quantize_model(whole)
+    whole.save_pretrained(again)
+    assert torch.equal(logits(load_model(again)), logits(whole))
 
 
 def test_a_part_with_no_quantised_layer_is_saved_as_a_plain_model(folder):
