@@ -158,5 +158,5 @@ def _refuse_saving_by_another(model: Any, prefix: str, _keep_vars: bool) -> None
         if isinstance(saver, PreTrainedModel) and not hasattr(saver, "hf_quantizer"):
             raise ValueError(
                 f"{type(saver).__name__} cannot be saved, since only its {prefix[:-1]} went "
-                "through quantize_model: save that part alone, or pass the whole to quantize_model too"
+                "through quantize_model: save that part alone, or convert the whole too"
             )
