@@ -121,7 +121,8 @@ class NVFP4Experts(GatedLayer):
         gate = stated_gate(tensors, prefix, activation, limit)
         projections = _parse(tensors, prefix, gate[0])
         files.config.require_expert_count(prefix, len(projections[0].codes))
-        return cls.of(projections, quantize_input, *gate)._heeding(tensors, prefix)
+        choice = files.config.input_choice(prefix, quantize_input)
+        return cls.of(projections, choice, *gate)._heeding(tensors, prefix)
 
     @classmethod
     def from_tensors(

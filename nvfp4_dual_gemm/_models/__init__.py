@@ -3,9 +3,9 @@
 loading.py and converting.py are the two ways in. Both end with layers.py's modules in the model,
 fused where gate_probes.py recognises the arithmetic, and with quantizer.py attached to it.
 
-For a checkpoint, keys.py tells where each tensor belongs, and stored_layers.py has transformers
-load the quantised ones just as they are stored. restoring.py makes layers of them. origin.py keeps
-what those layers do not hold, and saving.py writes all of it back.
+weight_loading.py runs one load: key_places.py tells where each tensor belongs, stored_layers.py has
+transformers load the quantised ones just as they are stored, and restoring.py makes layers of them.
+origin.py keeps what those layers do not hold, and saving.py writes all of it back.
 
 transformers is an extra, so only a call imports them.
 """
@@ -34,10 +34,9 @@ def load_model(
 
     Args:
         path: a folder, or a model's name on the Hugging Face Hub.
-        quantize_input: whether the layers' inputs are rounded to NVFP4, or "fp8".
-            By default that is as it
-            was saved. If no choice was saved, they are rounded on B200 and B300, where the
-            checkpoint has factors for them, and otherwise stay 16-bit.
+        quantize_input: whether the layers' inputs are rounded to NVFP4, or "fp8". By default that
+            is as it was saved. If no choice was saved, they are rounded on B200 and B300, where
+            the checkpoint has factors for them, and otherwise stay 16-bit.
         options: for `from_pretrained`, such as `device_map` and `dtype`.
     """
     _require_transformers()

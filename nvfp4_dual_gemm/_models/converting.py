@@ -120,9 +120,8 @@ def _fused_groups(linears: Mapping[str, Any]) -> Iterable[dict[str, Any]]:
 def _rounded_experts(name: str, module: Any, quantize_input: InputChoice) -> nn.Module | None:
     if not has_plain_experts(module) or not _is_half(name, down := module.down_proj):
         return None
-    if any(size % rules.K_MULTIPLE for size in down.shape[1:]) or any(
-        map(has_hooks, module.children())
-    ):
+    is_odd = any(size % rules.K_MULTIPLE for size in down.shape[1:])
+    if is_odd or any(map(has_hooks, module.children())):
         return None
     if not (gate := experts_gate(module, down.device)):
         return None
@@ -132,9 +131,8 @@ def _rounded_experts(name: str, module: Any, quantize_input: InputChoice) -> nn.
     firsts = {f"{name}.{first}" + "'s up" * half: t for half, t in enumerate(halves)}
     if not _can_share_a_factor(firsts):
         return None
-    return FusedExperts(
-        [*round_together(firsts), round_weights(f"{name}.down_proj", down)], gate, quantize_input
-    )
+    projections = *round_together(firsts), round_weights(f"{name}.down_proj", down)
+    return FusedExperts(projections, gate, quantize_input)
 
 
 def _can_share_a_factor(weights: Mapping[str, Tensor]) -> bool:

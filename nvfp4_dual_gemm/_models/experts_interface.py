@@ -1,6 +1,7 @@
 """transformers' interface for a layer of experts, which holds them all in two stacks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -32,5 +33,5 @@ def first_stack(module: Any) -> str:
 
 
 def experts_activation(module: Any) -> Callable[[Tensor], Tensor]:
-    """What comes between an expert's two products."""
-    return module._apply_gate if module.has_gate else module.act_fn
+    """What comes between an expert's two products. The bound method could not be unpickled."""
+    return partial(type(module)._apply_gate, module) if module.has_gate else module.act_fn

@@ -85,6 +85,8 @@ def _download(path: str | os.PathLike[str], names: Any, hub: dict[str, Any]) -> 
     """The checkpoint's folder, with each of these files that the checkpoint has."""
     if Path(path).is_dir():
         return Path(path, hub.get("subfolder") or "")
+    if Path(path).is_absolute() or Path(path).exists():
+        raise FileNotFoundError(f"path must be a checkpoint's folder, but {path} is none")
     found = [
         cached_file(path, n, _raise_exceptions_for_missing_entries=False, **hub) for n in names
     ]
@@ -114,6 +116,8 @@ def _model_config(
     read = {"return_unused_kwargs": True, "trust_remote_code": trust} | options
     if needs_code or not is_own:
         return AutoConfig.from_pretrained(path, **hub, **read)
+    if not stored.model:
+        raise FileNotFoundError(f"the checkpoint {path} has no config.json")
     if not is_known:
         kind = stored.model.get("model_type")
         raise ValueError(

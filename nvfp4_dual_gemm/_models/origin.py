@@ -2,28 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor
 
-
-class Expanded(NamedTuple):
-    """A quantised matrix that the model holds in 16 bits."""
-
-    key: str  # Of the parameter.
-    part: Any  # Its index in that parameter, which may be a stack of experts.
-    tensors: dict[str, Tensor]  # As they were stored, with no bias.
-    decode: Callable[[Mapping[str, Tensor]], Tensor]
-
-    def is_in(self, state: Mapping[str, Tensor]) -> bool:
-        if self.key not in state:
-            return False
-        weight = state[self.key][self.part]
-        stored = {key: tensor.to(weight.device) for key, tensor in self.tensors.items()}
-        return torch.equal(weight, self.decode(stored).to(weight.dtype))
+from .expanding import Expanded
 
 
 @dataclass

@@ -18,10 +18,10 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from .._library import rules
 from .._library.options import InputChoice
 from . import saving
-from .counting import count_packed_weights
 from .layers import fuse_mlps
 from .origin import Origin
-from .reading import Reading
+from .parameter_count import count_packed_weights
+from .weight_loading import WeightLoading
 
 METHOD = "nvfp4_dual_gemm"  # Only in memory: a saved config has ModelOpt's name.
 
@@ -61,7 +61,7 @@ class Quantizer(HfQuantizer):
         # would also leave every other renamed tensor in the file's dtype.
         super().__init__(quantization_config, pre_quantized=False)
         self.origin = Origin()
-        self._reading: Reading | None = None
+        self._loading: WeightLoading | None = None
         self._device_map: Any = None
 
     def validate_environment(self, *_: Any, device_map: Any = None, **__: Any) -> None:
@@ -76,22 +76,22 @@ class Quantizer(HfQuantizer):
 
     def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> None:
         with torch.device("cpu"):  # transformers builds the model on the meta device.
-            self._reading = Reading(
+            self._loading = WeightLoading(
                 model, self.quantization_config.stored, kwargs["checkpoint_files"]
             )
 
     def update_weight_conversions(self, conversions: Sequence[Any], *_: Any) -> list[Any]:
-        if self._reading is None:
+        if self._loading is None:
             return list(conversions)
-        conversions = self._reading.make_room(conversions)
+        conversions = self._loading.make_room(conversions)
         self._refuse_offloading()
         return conversions
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
         """Converting ends here too."""
-        if self._reading is not None:
-            reading, self._reading = self._reading, None
-            self.origin = reading.finish(self.quantization_config.quantize_input)
+        if self._loading is not None:
+            loading, self._loading = self._loading, None
+            self.origin = loading.finish(self.quantization_config.quantize_input)
         fuse_mlps(model)
         for name, part in _models_in(model).items():
             if not hasattr(part, "hf_quantizer"):
@@ -127,15 +127,15 @@ class Quantizer(HfQuantizer):
         return False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """One that version 0.1 pickled has neither attribute."""
-        vars(self).update({"origin": Origin(), "_reading": None} | state)
+        """One that version 0.1 pickled has no origin."""
+        vars(self).update({"origin": Origin()} | state)
 
     def _refuse_offloading(self) -> None:
-        if not isinstance(self._device_map, dict) or self._reading is None:
+        if not isinstance(self._device_map, dict) or self._loading is None:
             return
         places = {name: str(device) for name, device in self._device_map.items()}
         offloaded = {"disk"} if set(places.values()) <= {"cpu", "disk"} else {"cpu", "disk"}
-        for layer in self._reading.layers:
+        for layer in self._loading.layers:
             owners = [name for name in places if f"{layer.name}.".startswith(name and name + ".")]
             if owners and (place := places[max(owners, key=len)]) in offloaded:
                 raise ValueError(

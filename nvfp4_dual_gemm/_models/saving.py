@@ -48,8 +48,9 @@ def export(model: Any, origin: Origin) -> tuple[dict[str, Tensor], dict[str, Any
         tensors |= _apart(stacks, names.experts(name), origin.expert_names.get(name, usual))
 
     expanded = {key: t for matrix in origin.expanded for key, t in matrix.tensors.items()}
-    is_as_stored = origin.formats == schemes.formats([*tensors, *expanded]) != {}
-    if is_as_stored := is_as_stored and all(m.is_in(state) for m in origin.expanded):
+    is_described = origin.formats and origin.formats == schemes.formats([*tensors, *expanded])
+    is_as_stored = is_described and all(matrix.is_unchanged(state) for matrix in origin.expanded)
+    if is_as_stored:
         tensors |= expanded
         replaced = {id(state[matrix.key]) for matrix in origin.expanded}
         state = {key: tensor for key, tensor in state.items() if id(tensor) not in replaced}

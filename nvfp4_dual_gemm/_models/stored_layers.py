@@ -23,7 +23,7 @@ from transformers.core_model_loading import (
 
 from .._library.checkpoint.tensors import is_unused
 from .experts_interface import has_plain_experts, is_experts
-from .keys import KeyMap, Place
+from .key_places import KeyMap, Place
 
 _REPLACED = "weight", "bias", "gate_up_proj", "up_proj", "down_proj"  # Others load as usual.
 _STACKING = MergeModulelist, Concatenate, Transpose  # How 16-bit experts become a module's stacks.

@@ -15,7 +15,7 @@ from transformers.core_model_loading import (
 )
 
 from .experts_interface import GATED_NAMINGS
-from .keys import KeyMap, copies
+from .key_places import KeyMap, copies
 from .origin import Origin
 
 

@@ -1,5 +1,7 @@
 """An MLP or a layer of experts is fused only if it computes what the kernels do."""
 
+import pickle
+
 import pytest
 import torch
 from small_models import assert_computes, build, count, decoded_model, read_config, write_config
@@ -93,7 +95,7 @@ def test_experts_that_cannot_be_fused_run_on_linear_layers(kind, folder, device,
     assert "one at a time, slowly" in caplog.text and "lack their activation" in caplog.text
     assert_computes(model, decoded_model(folder))
     model.save_pretrained(folder)
-    assert_computes(model, decoded_model(folder))
+    assert_computes(pickle.loads(pickle.dumps(model)), decoded_model(folder))
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError, MemoryError, NameError])

@@ -1,5 +1,6 @@
 """A saved model has all that it was loaded with, loads again, and is right in other engines."""
 
+import io
 import json
 import re
 
@@ -112,6 +113,14 @@ def test_a_checkpoint_is_saved_as_it_was_loaded(calibrated, again, device):
         assert_same_tensors(read_tensors(again), read_tensors(calibrated))
         schemes = [read_config(each)["quantization_config"] for each in (again, calibrated)]
         assert schemes[0] == schemes[1]
+
+
+def test_a_pickled_copy_saves_the_same(calibrated, again):
+    file = io.BytesIO()
+    torch.save(load_model(calibrated), file)
+    file.seek(0)
+    torch.load(file, weights_only=False).save_pretrained(again)
+    assert_same_tensors(read_tensors(again), read_tensors(calibrated))
 
 
 def test_it_can_be_saved_over_its_own_files(calibrated):

@@ -14,13 +14,14 @@ from .._library.checkpoint.config import Config
 from .._library.checkpoint.tensors import is_unused
 from .._library.options import InputChoice
 from . import schemes, ties
-from .keys import KeyMap, Place
+from .expanding import is_packed
+from .key_places import KeyMap, Place
 from .origin import Origin
-from .restoring import Restorer, is_packed
+from .restoring import Restorer
 from .stored_layers import IntoSlots, StoredLayer, find_layers, find_places
 
 
-class Reading:
+class WeightLoading:
     """Takes the list of files that transformers will load, and puts the checkpoint's in it."""
 
     def __init__(self, model: Any, scheme: Mapping[str, Any], paths: list[str] | None) -> None:
@@ -78,7 +79,7 @@ class Reading:
         """Each other key is a plain weight's, or else that of a tensor that is only kept."""
         taken = {key for layer in self.layers for key in layer.tensors}
         others = _other_parts(self._model, places.values())
-        self._strays: dict[str, str] = {}  # By the key that transformers would report.
+        self._strays: dict[str, str] = {}  # By the key that each would have in the model.
         for key, place in places.items():
             if key in taken or (place.key in state and place.steps):
                 continue
@@ -90,18 +91,20 @@ class Reading:
                     self._strays[place.key] = key
 
     def _take_report(self, report: Any) -> None:
-        """transformers only warns of what is missing or left over, and shows no quantizer."""
+        """transformers only warns of what is missing or left over, and tells no quantizer.
+
+        So this stands in for the method that drops, from its report, the keys that a model expects.
+        """
         del self._model._adjust_missing_and_unexpected_keys
-        others = {key for key in report.unexpected_keys if not _is_harmless(key)}
+        drop_expected = self._model._adjust_missing_and_unexpected_keys
+        reported = {key for key in report.unexpected_keys if not _is_harmless(key)}
         report.unexpected_keys = {*self._strays, *self._strays.values()}
-        self._model._adjust_missing_and_unexpected_keys(
-            report
-        )  # This drops what the model expects.
+        drop_expected(report)
         left = report.unexpected_keys
         if strays := [key for own, key in self._strays.items() if {own, key} <= left]:
             raise ValueError(f"{strays[0]} is no part of this model, and cannot be ignored")
-        report.unexpected_keys = others
-        self._model._adjust_missing_and_unexpected_keys(report)
+        report.unexpected_keys = reported
+        drop_expected(report)
 
         if unloaded := sorted([*report.missing_keys, *(m[0] for m in report.mismatched_keys)]):
             more = f" and {len(unloaded) - 1} more" * (len(unloaded) > 1)
@@ -111,7 +114,7 @@ class Reading:
 
 def _is_harmless(key: str) -> bool:
     """A layer that is not quantised has no use for an input factor."""
-    return is_unused(key) or key.endswith((".input_scale", ".input_global_scale"))
+    return is_unused(key) or key.endswith(("input_scale", "input_global_scale"))
 
 
 def _part(place: Place) -> tuple[str, str]:
