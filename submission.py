@@ -2684,6 +2684,25 @@ SOURCES["ops/contest/sm90.cuh"] = r"""
 #include <type_traits>
 #include "ops/contest/plan.h"
 
+// orders/tiles.h
+namespace nvfp4 {
+
+struct Place {
+	uint32_t row, rows, column, batch;
+	int64_t c_row;
+};
+
+template <int kRows, int kColumns>
+struct DenseTiles;
+template <int kRows, int kColumns>
+struct RoutedTiles;
+
+template <class Op, int kRows, int kColumns>
+using TilesFor = std::conditional_t<kHasOrder<Op, Dense>, DenseTiles<kRows, kColumns>,
+		RoutedTiles<kRows, kColumns>>;
+
+}
+
 // kernels/sm90/parts.cuh
 namespace nvfp4::sm90 {
 
@@ -2693,11 +2712,6 @@ template <int kRows, class Tokens>
 struct StagedTokens;
 template <class Decode>
 struct DirectTokens;
-
-template <int kRows, int kColumns>
-struct DenseTiles;
-template <int kRows, int kColumns>
-struct RoutedTiles;
 
 template <class Tile>
 struct GatedOutput;
@@ -2712,10 +2726,6 @@ using TokenFeedFor =
 		std::conditional_t<Tokens::kPacked, PackedTokens<kRows, kStages>,
 		std::conditional_t<kRows == 128, DirectTokens<typename Tokens::Decode>,
 		StagedTokens<kRows, Tokens>>>;
-
-template <class Op, int kRows, int kColumns>
-using TilesFor = std::conditional_t<kHasOrder<Op, Dense>, DenseTiles<kRows, kColumns>,
-		RoutedTiles<kRows, kColumns>>;
 
 template <class Tile>
 using OutputFor = std::conditional_t<Tile::Epilogue::kGated, GatedOutput<Tile>, LinearOutput<Tile>>;
@@ -2857,11 +2867,6 @@ struct WeightsAsStored {
 };
 
 // kernels/sm90/schedule.cuh
-struct Place {
-	uint32_t row, rows, column, batch;
-	int64_t c_row;
-};
-
 struct Piece {
 	uint32_t tile, first, halves;
 	bool finishes = true;
@@ -3222,43 +3227,6 @@ __device__ void swap_halves(const Cta<Tile>& cta, typename Tile::Sums& sums, uin
 	}
 }
 
-// kernels/sm90/order_dense.cuh
-template <int kRows, int kColumns>
-struct DenseTiles {
-	static constexpr uint32_t kBand = 16;
-
-	uint32_t m, tiles;
-	Divisor batch_tiles, band_tiles, last_band;
-
-	static int64_t count(const Problem& p) {
-		return int64_t{ceil_div(p.m, kRows)} * ceil_div(p.n, kColumns) * p.l;
-	}
-
-	static int64_t likely_count(const Problem& p) { return count(p); }
-
-	static DenseTiles of(const Problem& p) {
-		const uint32_t down = ceil_div(p.m, kRows), across = ceil_div(p.n, kColumns);
-		return {uint32_t(p.m), uint32_t(count(p)), Divisor(down * across),
-				Divisor(std::min(down, +kBand) * across), Divisor((down - 1) % kBand + 1)};
-	}
-
-	__device__ uint32_t size() const { return tiles; }
-
-	__device__ Place locate(uint32_t index) const {
-		uint32_t batch = 0, band = 0;
-		if (index >= band_tiles.value) {
-			batch = batch_tiles.quotient(index);
-			index -= batch * batch_tiles.value;
-			band = band_tiles.quotient(index);
-			index -= band * band_tiles.value;
-		}
-		const bool last = (band + 1) * kBand * kRows >= m;
-		const uint32_t across = last ? last_band.quotient(index) : index / kBand;
-		const uint32_t row = (band * kBand + index - across * (last ? last_band.value : kBand)) * kRows;
-		return {row, min(m - row, kRows), across * kColumns, batch, int64_t{batch} * m + row};
-	}
-};
-
 }
 
 // ptx/wgmma.cuh
@@ -3331,16 +3299,6 @@ __device__ void wgmma(float (&d)[kSums], uint4 a, uint64_t b) {
 	NVFP4_WGMMA(112, 56, "{%56,%57,%58,%59}, %60");
 	NVFP4_WGMMA(128, 64, "{%64,%65,%66,%67}, %68");
 	NVFP4_WGMMA(144, 72, "{%72,%73,%74,%75}, %76");
-}
-
-template <int kRegisters>
-__device__ inline void setmaxnreg_inc() {
-	asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-template <int kRegisters>
-__device__ inline void setmaxnreg_dec() {
-	asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 }
@@ -3729,7 +3687,67 @@ struct PackedTokens : WeightsAsStored<ToFloat16> {
 	}
 };
 
+}
+
+// orders/dense_tiles.cuh
+namespace nvfp4 {
+
+template <int kRows, int kColumns>
+struct DenseTiles {
+	static constexpr uint32_t kBand = 16;
+
+	uint32_t m, tiles;
+	Divisor batch_tiles, band_tiles, last_band;
+
+	static int64_t count(const Problem& p) {
+		return int64_t{ceil_div(p.m, kRows)} * ceil_div(p.n, kColumns) * p.l;
+	}
+
+	static int64_t likely_count(const Problem& p) { return count(p); }
+
+	static DenseTiles of(const Problem& p) {
+		const uint32_t down = ceil_div(p.m, kRows), across = ceil_div(p.n, kColumns);
+		return {uint32_t(p.m), uint32_t(count(p)), Divisor(down * across),
+				Divisor(std::min(down, +kBand) * across), Divisor((down - 1) % kBand + 1)};
+	}
+
+	__device__ uint32_t size() const { return tiles; }
+
+	__device__ Place locate(uint32_t index) const {
+		uint32_t batch = 0, band = 0;
+		if (index >= band_tiles.value) {
+			batch = batch_tiles.quotient(index);
+			index -= batch * batch_tiles.value;
+			band = band_tiles.quotient(index);
+			index -= band * band_tiles.value;
+		}
+		const bool last = (band + 1) * kBand * kRows >= m;
+		const uint32_t across = last ? last_band.quotient(index) : index / kBand;
+		const uint32_t row = (band * kBand + index - across * (last ? last_band.value : kBand)) * kRows;
+		return {row, min(m - row, kRows), across * kColumns, batch, int64_t{batch} * m + row};
+	}
+};
+
+}
+
+// ptx/registers.cuh
+namespace nvfp4::ptx {
+
+template <int kRegisters>
+__device__ inline void setmaxnreg_inc() {
+	asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+__device__ inline void setmaxnreg_dec() {
+	asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+}
+
 // kernels/sm90/kernel.cuh
+namespace nvfp4::sm90 {
+
 enum Warp { kWeightLoader, kALoader, kFirstCourier };
 
 template <class MainLoop, class Tile>

@@ -1,5 +1,5 @@
 // Hopper's warpgroup MMA, with A in registers and B in shared memory, and the register budget.
-// PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate" and "setmaxnreg".
+// PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate".
 // https://docs.nvidia.com/cuda/parallel-thread-execution/#asynchronous-warpgroup-level-matrix-instructions-wgmma-mma
 #pragma once
 
@@ -82,16 +82,6 @@ __device__ void wgmma(float (&d)[kSums], uint4 a, uint64_t b) {
   NVFP4_WGMMA(112, 56, "{%56,%57,%58,%59}, %60");
   NVFP4_WGMMA(128, 64, "{%64,%65,%66,%67}, %68");
   NVFP4_WGMMA(144, 72, "{%72,%73,%74,%75}, %76");
-}
-
-template <int kRegisters>
-__device__ inline void setmaxnreg_inc() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-template <int kRegisters>
-__device__ inline void setmaxnreg_dec() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 }  // namespace nvfp4::ptx

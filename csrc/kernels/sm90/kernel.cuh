@@ -21,9 +21,10 @@
 #pragma once
 
 #include "kernels/sm90/exchange.cuh"
-#include "kernels/sm90/order_dense.cuh"
 #include "kernels/sm90/output.cuh"
 #include "kernels/sm90/tokens_packed.cuh"
+#include "orders/dense_tiles.cuh"
+#include "ptx/registers.cuh"
 
 namespace nvfp4::sm90 {
 

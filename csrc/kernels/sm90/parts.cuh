@@ -1,7 +1,7 @@
 // Which of the Hopper kernel's parts serve an Operation. Each is defined in the file named.
 #pragma once
 
-#include "core/operation.h"
+#include "orders/tiles.h"
 
 namespace nvfp4::sm90 {
 
@@ -11,11 +11,6 @@ template <int kRows, class Tokens>
 struct StagedTokens;  // tokens_staged.cuh
 template <class Decode>
 struct DirectTokens;  // tokens_direct.cuh
-
-template <int kRows, int kColumns>
-struct DenseTiles;  // order_dense.cuh
-template <int kRows, int kColumns>
-struct RoutedTiles;  // order_routed.cuh
 
 template <class Tile>
 struct GatedOutput;  // output.cuh
@@ -33,10 +28,6 @@ using TokenFeedFor =
     std::conditional_t<Tokens::kPacked, PackedTokens<kRows, kStages>,
                        std::conditional_t<kRows == 128, DirectTokens<typename Tokens::Decode>,
                                           StagedTokens<kRows, Tokens>>>;
-
-template <class Op, int kRows, int kColumns>
-using TilesFor = std::conditional_t<kHasOrder<Op, Dense>, DenseTiles<kRows, kColumns>,
-                                    RoutedTiles<kRows, kColumns>>;
 
 template <class Tile>
 using OutputFor = std::conditional_t<Tile::Epilogue::kGated, GatedOutput<Tile>, LinearOutput<Tile>>;

@@ -9,14 +9,9 @@
 #include "core/divisor.cuh"
 #include "core/format.h"
 #include "core/problem.h"
+#include "orders/tiles.h"
 
 namespace nvfp4::sm90 {
-
-// Where a tile lies. Its first `rows` rows exist.
-struct Place {
-  uint32_t row, rows, column, batch;
-  int64_t c_row;  // Counted over all batches.
-};
 
 // Part of a tile's K, counted in halves of a stage.
 struct Piece {

@@ -78,10 +78,4 @@ __device__ inline void wgmma_fence() {}
 template <int kCount>
 __device__ void pin_registers(float (&)[kCount]) {}
 
-template <int kRegisters>
-__device__ void setmaxnreg_inc() {}
-
-template <int kRegisters>
-__device__ void setmaxnreg_dec() {}
-
 }  // namespace nvfp4::ptx

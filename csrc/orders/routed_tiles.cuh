@@ -1,10 +1,12 @@
-// The tiles of an expert layer on Hopper: each run of rows, across all columns.
+// The tiles of an expert layer: each run of rows, across all columns.
 #pragma once
 
-#include "kernels/sm90/schedule.cuh"
+#include "core/divisor.cuh"
+#include "core/format.h"
 #include "orders/routed.h"
+#include "orders/tiles.h"
 
-namespace nvfp4::sm90 {
+namespace nvfp4 {
 
 template <int kRows, int kColumns>
 struct RoutedTiles {
@@ -38,4 +40,4 @@ struct RoutedTiles {
   }
 };
 
-}  // namespace nvfp4::sm90
+}  // namespace nvfp4

@@ -1,9 +1,14 @@
 // Numbers the tiles of a dense product.
 #pragma once
 
-#include "kernels/sm90/schedule.cuh"
+#include <algorithm>
 
-namespace nvfp4::sm90 {
+#include "core/divisor.cuh"
+#include "core/format.h"
+#include "core/problem.h"
+#include "orders/tiles.h"
+
+namespace nvfp4 {
 
 template <int kRows, int kColumns>
 struct DenseTiles {
@@ -42,4 +47,4 @@ struct DenseTiles {
   }
 };
 
-}  // namespace nvfp4::sm90
+}  // namespace nvfp4
