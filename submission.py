@@ -1140,7 +1140,7 @@ inline PFN_cuTensorMapEncodeTiled_v12000 find_tensor_map_encoder() {
 // not dense, and a load can then fault. NVIDIA's remedy is to clear it: see the known issues of
 // driver 595.71.05.
 inline void keep_loads_within_span(CUtensorMap& map, int64_t span_bytes) {
-  if (NVFP4_HAS_TCGEN05 && span_bytes < 128 * 1024) map.opaque[85 / 64] &= ~(1ull << 85 % 64);
+  if (NVFP4_HAS_FP4 && span_bytes < 128 * 1024) map.opaque[85 / 64] &= ~(1ull << 85 % 64);
 }
 
 inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type, int element_bytes,
@@ -1491,12 +1491,13 @@ SOURCES["ops/contest/any_gpu.cu"] = r"""
 #include "ops/contest/plan.h"
 
 // core/features.h
-#if NVFP4_ARCH != 80 && NVFP4_ARCH != 90 && NVFP4_ARCH != 100
-#error "Define NVFP4_ARCH as 90 (for sm_90a), 100 (for sm_100a and sm_103a) or 80"
+#if NVFP4_ARCH != 80 && NVFP4_ARCH != 90 && NVFP4_ARCH != 100 && NVFP4_ARCH != 120
+#error "Define NVFP4_ARCH as 90 (for sm_90a), 100 (sm_100a, sm_103a), 120 (sm_120a, sm_121a) or 80"
 #endif
 
 #define NVFP4_HAS_WGMMA (NVFP4_ARCH == 90)
 #define NVFP4_HAS_TCGEN05 (NVFP4_ARCH == 100)
+#define NVFP4_HAS_FP4_MMA_SYNC (NVFP4_ARCH == 120)
 #define NVFP4_HAS_FP4 (NVFP4_ARCH >= 100)
 #define NVFP4_HAS_DEPENDENT_LAUNCH (NVFP4_ARCH >= 90)
 
@@ -3957,9 +3958,10 @@ from typing import Any
 
 import torch
 
-_CAPABILITIES = ("8.0", "8.6", "8.7", "8.8", "8.9", "9.0a", "10.0a", "10.3a", "12.0", "12.1")
+_CAPABILITIES = ("8.0", "8.6", "8.7", "8.8", "8.9", "9.0a", "10.0a", "10.3a", "12.0a", "12.1a")
 TARGETS = {each.rstrip("a"): each.replace(".", "") for each in _CAPABILITIES}
 PTX_TARGET = "compute_80"  # The portable kernel as PTX, which the driver compiles for any GPU.
+ALL_TARGETS = (PTX_TARGET, *TARGETS.values(), "120f")  # The last serves both 12.0 and 12.1.
 # Hidden symbols keep two builds in one process from sharing their inline variables.
 HOST_FLAGS = ("-O2", "-fvisibility=hidden")
 
@@ -3967,8 +3969,9 @@ HOST_FLAGS = ("-O2", "-fvisibility=hidden")
 def targets(device: torch.device | None = None) -> list[str]:
     """NVFP4_TARGET if set, else the GPU's target, else those in TORCH_CUDA_ARCH_LIST."""
     if named := os.environ.get("NVFP4_TARGET"):
-        if named not in (known := [PTX_TARGET, *TARGETS.values()]):
-            raise RuntimeError(f"NVFP4_TARGET must be one of {', '.join(known)}, but is {named}")
+        if named not in ALL_TARGETS:
+            known = ", ".join(ALL_TARGETS)
+            raise RuntimeError(f"NVFP4_TARGET must be one of {known}, but is {named}")
         return [named]
     if torch.cuda.is_available():
         wanted = ["{}.{}".format(*torch.cuda.get_device_capability(device))]
@@ -3985,8 +3988,8 @@ def targets(device: torch.device | None = None) -> list[str]:
 
 
 def arch(target: str) -> int:
-    """NVFP4_ARCH, which selects the kernels: 90, 100, or 80 for the portable one alone."""
-    return {"90a": 90, "100a": 100, "103a": 100}.get(target, 80)
+    """NVFP4_ARCH, which selects the kernels: 90, 100, 120, or 80 for those of any GPU."""
+    return int(target[:-2]) * 10 if target.endswith(("a", "f")) else 80
 
 
 def nvcc_flags(target: str) -> list[str]:
@@ -3999,7 +4002,7 @@ def nvcc_flags(target: str) -> list[str]:
 
 def toolkit(target: str = "100a") -> tuple[Path, str]:
     """The home and version of the first CUDA toolkit that is new enough for `target`."""
-    minor = 9 if target in ("100a", "103a", "121") else 8
+    minor = 9 if target in ("100a", "103a", "120f", "121a") else 8
     if home := os.environ.get("CUDA_HOME"):
         installed = [f"{home}/bin/nvcc"]
     else:

@@ -17,9 +17,10 @@ from typing import Any
 
 import torch
 
-_CAPABILITIES = ("8.0", "8.6", "8.7", "8.8", "8.9", "9.0a", "10.0a", "10.3a", "12.0", "12.1")
+_CAPABILITIES = ("8.0", "8.6", "8.7", "8.8", "8.9", "9.0a", "10.0a", "10.3a", "12.0a", "12.1a")
 TARGETS = {each.rstrip("a"): each.replace(".", "") for each in _CAPABILITIES}
 PTX_TARGET = "compute_80"  # The portable kernel as PTX, which the driver compiles for any GPU.
+ALL_TARGETS = (PTX_TARGET, *TARGETS.values(), "120f")  # The last serves both 12.0 and 12.1.
 # Hidden symbols keep two builds in one process from sharing their inline variables.
 HOST_FLAGS = ("-O2", "-fvisibility=hidden")
 
@@ -27,8 +28,9 @@ HOST_FLAGS = ("-O2", "-fvisibility=hidden")
 def targets(device: torch.device | None = None) -> list[str]:
     """NVFP4_TARGET if set, else the GPU's target, else those in TORCH_CUDA_ARCH_LIST."""
     if named := os.environ.get("NVFP4_TARGET"):
-        if named not in (known := [PTX_TARGET, *TARGETS.values()]):
-            raise RuntimeError(f"NVFP4_TARGET must be one of {', '.join(known)}, but is {named}")
+        if named not in ALL_TARGETS:
+            known = ", ".join(ALL_TARGETS)
+            raise RuntimeError(f"NVFP4_TARGET must be one of {known}, but is {named}")
         return [named]
     if torch.cuda.is_available():
         wanted = ["{}.{}".format(*torch.cuda.get_device_capability(device))]
@@ -45,8 +47,8 @@ def targets(device: torch.device | None = None) -> list[str]:
 
 
 def arch(target: str) -> int:
-    """NVFP4_ARCH, which selects the kernels: 90, 100, or 80 for the portable one alone."""
-    return {"90a": 90, "100a": 100, "103a": 100}.get(target, 80)
+    """NVFP4_ARCH, which selects the kernels: 90, 100, 120, or 80 for those of any GPU."""
+    return int(target[:-2]) * 10 if target.endswith(("a", "f")) else 80
 
 
 def nvcc_flags(target: str) -> list[str]:
@@ -59,7 +61,7 @@ def nvcc_flags(target: str) -> list[str]:
 
 def toolkit(target: str = "100a") -> tuple[Path, str]:
     """The home and version of the first CUDA toolkit that is new enough for `target`."""
-    minor = 9 if target in ("100a", "103a", "121") else 8
+    minor = 9 if target in ("100a", "103a", "120f", "121a") else 8
     if home := os.environ.get("CUDA_HOME"):
         installed = [f"{home}/bin/nvcc"]
     else:

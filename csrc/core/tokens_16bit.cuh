@@ -37,6 +37,12 @@ struct ToBfloat16 {
   }
 };
 
+// Puts the 8 values of Decode::word in the order of their codes.
+__device__ inline uint4 in_order(uint4 v) {
+  return {__byte_perm(v.x, v.y, 0x5410), __byte_perm(v.z, v.w, 0x5410),
+          __byte_perm(v.x, v.y, 0x7632), __byte_perm(v.z, v.w, 0x7632)};
+}
+
 template <class Decode_>
 struct Unpacked {
   static constexpr bool kPacked = false;

@@ -24,6 +24,22 @@ struct ProductCall {
   int alpha_by_column;
 };
 
+// One step of a product whose sums another library computes, for `columns` of c from first_column,
+// a multiple of 128. It has two sides if it has a gate.
+//
+// With no sums, it decodes those columns' weights into a dense (sides, columns, k) at `out`.
+// Otherwise it turns dense (rows, sides, columns) sums into the block of c that starts at `out`.
+struct Slab {
+  const float* sums;
+  void* out;
+  int first_column, columns, rows, sides;
+};
+
+struct SlabCall {
+  Slab slab;
+  ProductCall product;
+};
+
 // One projection of every expert. Its scales and factors are dense.
 struct ExpertWeights {
   const void *codes, *scales;

@@ -31,7 +31,7 @@ inline PFN_cuTensorMapEncodeTiled_v12000 find_tensor_map_encoder() {
 // not dense, and a load can then fault. NVIDIA's remedy is to clear it: see the known issues of
 // driver 595.71.05.
 inline void keep_loads_within_span(CUtensorMap& map, int64_t span_bytes) {
-  if (NVFP4_HAS_TCGEN05 && span_bytes < 128 * 1024) map.opaque[85 / 64] &= ~(1ull << 85 % 64);
+  if (NVFP4_HAS_FP4 && span_bytes < 128 * 1024) map.opaque[85 / 64] &= ~(1ull << 85 % 64);
 }
 
 inline CUtensorMap encode_tensor_map(const void* data, CUtensorMapDataType type, int element_bytes,

@@ -9,6 +9,12 @@
 #include "kernels/sm90/library_parts.cuh"
 #elif NVFP4_HAS_TCGEN05
 #include "kernels/sm100/library_parts.cuh"
+#elif NVFP4_HAS_FP4_MMA_SYNC
+#include "kernels/sm120/configs.cuh"
+#endif
+
+#if !NVFP4_HAS_WGMMA
+#include "kernels/tall/configs.cuh"
 #endif
 
 namespace nvfp4 {

@@ -55,6 +55,14 @@ Configs<ScaledProblem> product_configs() {
     configs.push_back(sm100::config<Op, 256, 64, 0>("256x128"));
     configs.push_back(sm100::config<Op, 256, 128, 0>("256x256"));
   }
+#elif NVFP4_HAS_FP4_MMA_SYNC
+  if constexpr (Op::Tokens::kPacked) configs = sm120::dense_configs<Op>();
+#endif
+#if !NVFP4_HAS_WGMMA
+  if constexpr (!Op::Tokens::kPacked) {
+    configs.push_back(tall::config<Op, 64, 64>("tall64"));
+    configs.push_back(tall::config<Op, 128, 128>("tall128"));
+  }
 #endif
   configs.push_back(portable::config<Op, 8>("mma8"));
   configs.push_back(portable::config<Op, 16>("mma16"));

@@ -144,7 +144,7 @@ def _parser() -> argparse.ArgumentParser:
         dest="targets",
         action="extend",
         nargs="+",
-        choices=(*_jit.TARGETS.values(), _jit.PTX_TARGET),
+        choices=_jit.ALL_TARGETS,
         help="one or more (default: this GPU's)",
     )
     build.add_argument("--output", type=Path, metavar="FOLDER", help="copy them there too")

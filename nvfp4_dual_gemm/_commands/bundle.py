@@ -1,5 +1,6 @@
 """`bundle`: writes the contest's CUDA, and the builder, into submission.py or a file like it."""
 
+import json
 import re
 from pathlib import Path
 
@@ -9,12 +10,16 @@ from nvfp4_dual_gemm._sources import CONTEST_KERNELS, CONTEST_LAUNCHER
 
 MAX_BYTES = 160_000  # About what the smallest of the contest's runners takes.
 
-# The GPU and the root of the kernels, for each file that serves one target alone.
-ALONE = {"100a": ("a B200", "ops/contest/b200.cu")}
+# For each file that serves one target alone: the GPU, the root of its kernels, its capabilities.
+ALONE = {
+    "100a": ("a B200", "ops/contest/b200.cu", ["10.0"]),
+    "120f": ("an RTX 50 or DGX Spark", "ops/contest/geforce.cu", ["12.0", "12.1"]),
+}
 
 # What a reader came for, in the order in which to read it. It keeps its comments in any bundle.
 _FIRST = (
     *(f"kernels/sm100/{name}" for name in ("kernel", "tile", "loader", "multiply", "output", "")),
+    *(f"kernels/sm120/{name}" for name in ("kernel", "tile", "loader", "multiply", "")),
     "epilogues/",
     "ptx/tcgen05",
     "host/tensor_map.h",
@@ -72,7 +77,7 @@ def _bundled(submission: str, target: str | None) -> str:
         raise RuntimeError(f'{_paths.SUBMISSION} lacks the line that begins "{_MARKER}"')
     by_hand = submission[: marker.end()]
     builder = _paths.BUILDER.read_text(encoding="utf-8")
-    gpu, kernels = ALONE[target] if target else (_ANY_GPU, CONTEST_KERNELS)
+    gpu, kernels, capabilities = ALONE[target] if target else (_ANY_GPU, CONTEST_KERNELS, [])
     sources = _sources.gather([kernels, CONTEST_LAUNCHER])
 
     offences = _offences(_paths.SUBMISSION, by_hand, _RULES)
@@ -85,7 +90,7 @@ def _bundled(submission: str, target: str | None) -> str:
     if not target:
         sources = packing.packed(sources, lambda file: file.startswith(_FIRST))
     texts = dict(sorted(sources.items(), key=lambda source: _place(source[0])))
-    only = f'\n\nTARGETS = {{gpu: each for gpu, each in TARGETS.items() if each == "{target}"}}\n'
+    only = f"\n\nTARGETS = {json.dumps(dict.fromkeys(capabilities, target))}\n"
     fresh = by_hand.replace(_ANY_GPU, gpu) + _GENERATED.format(
         sources="".join(f'\nSOURCES["{file}"] = r"""\n{text}"""\n' for file, text in texts.items()),
         builder=builder,

@@ -49,12 +49,13 @@ ALL = (
     *(Binary(operation, "Nvfp4") for operation in PRODUCTS),
     QUANTIZE,
 )
+SLABS = {tokens: Binary("slabs", tokens) for tokens in ("Bfloat16", "Float16")}
 FP8_TARGET = "90a"
 FP8 = {operation: Binary(f"fp8_{operation}", "Fp8") for operation in OPERATIONS}
 
 
 def all_for(target: str) -> tuple[Binary, ...]:
-    return (*ALL, *FP8.values()) if target == FP8_TARGET else ALL
+    return (*ALL, *(FP8 if target == FP8_TARGET else SLABS).values())
 
 
 def build_together(wanted: Iterable[tuple[Binary, str]]) -> Iterator[tuple[Binary, str, Path]]:

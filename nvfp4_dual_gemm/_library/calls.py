@@ -45,6 +45,7 @@ TENSORS: dict[str, Sequence[str]] = {
     "experts": EXPERTS_TENSORS,
     "ungated_experts": EXPERTS_TENSORS,
     "quantize": QUANTIZE_TENSORS,
+    "slabs": (*PRODUCT_TENSORS[:-1], "sums", "out"),
 }
 TENSORS |= {binary.operation: TENSORS[operation] for operation, binary in FP8.items()}
 

@@ -13,7 +13,7 @@ from .kernels import Kernels, Launch
 from .launch import GpuLaunch
 from .trials import trials
 
-_OWN_KERNELS = {90: "Hopper", 100: "Blackwell"}  # By NVFP4_ARCH.
+_OWN_KERNELS = {90: "Hopper", 100: "Blackwell", 120: "GeForce"}  # By NVFP4_ARCH.
 _DECLINED = "config must support"  # See choose() in csrc/host/dispatch.h.
 
 
@@ -54,6 +54,8 @@ def _describe(names: Sequence[str], index: int, target: str) -> str:
     if not names:
         return "its only kernel"
     config = names[index] if index >= 0 else "mma8, unsorted"
+    if config.startswith("tall"):
+        return config
     kernel = "portable" if config.startswith("mma") else _OWN_KERNELS[_jit.arch(target)]
     return f"{kernel} {config}"
 

@@ -5,20 +5,24 @@ from collections.abc import Iterable
 import torch
 
 from .. import _build, _jit
-from . import binaries, first_load, rules
+from . import binaries, first_load, rules, slabs
 from .binaries import Binary
-from .kernels import Kernels
+from .kernels import Kernels, Launch
 from .launch import GpuLaunch
 from .options import FP8, InputChoice, checked_input
 
-_KERNELS = {80: "portable kernel", 90: "Hopper and portable kernels"}
-_KERNELS[100] = "Blackwell and portable kernels"
+_KERNELS = {  # By NVFP4_ARCH.
+    80: "tall and portable kernels",
+    90: "Hopper and portable kernels",
+    100: "Blackwell, tall and portable kernels",
+    120: "GeForce, tall and portable kernels",
+}
 
 
-def _checked_launch(binary: Binary, device: torch.device) -> GpuLaunch:
+def _checked_launch(binary: Binary, device: torch.device) -> Launch:
     launch = GpuLaunch(binary, device)
     first_load.require_sound(binary, device)
-    return launch
+    return slabs.or_by_slabs(launch, _checked_launch, binary, device)
 
 
 KERNELS = Kernels("cuda", _checked_launch)
@@ -64,6 +68,7 @@ def prepare(
         wanted += [binaries.QUANTIZE]
     if device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
+    wanted += {binaries.SLABS[each.tokens] for each in wanted if slabs.least_tokens(each, device)}
     for binary, _, _ in binaries.build_together((binary, target) for binary in wanted):
         _checked_launch(binary, device)
     return f"the {_KERNELS[_jit.arch(target)]}, built for {target}" + ", with FP8" * takes_fp8

@@ -8,8 +8,8 @@ from . import registry, rules
 
 
 def multiplies_in_fp4(device: torch.device) -> bool:
-    """B200 and B300. Elsewhere, a 16-bit input is both faster and closer."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 10
+    """B200, B300, RTX 50 and DGX Spark. Elsewhere, a 16-bit input is both faster and closer."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] in (10, 12)
 
 
 def token_rows(x: Tensor, k: int, codes: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ class Kernels:
         launcher: Callable[[Binary, torch.device], Launch],
         takes_fp8: Fp8Choice = fp8_choice.is_faster,
     ) -> None:
-        self._device_type, self._launcher = device_type, launcher
+        self._device_type, self.launcher = device_type, launcher
         self._kinds: dict[object, tuple[Call | None, Any]] = {}
         self.fp8_gated_gemm = partial(self.gated_gemm, takes_fp8=takes_fp8)
         self.fp8_gemm = partial(self.gemm, takes_fp8=takes_fp8)
@@ -130,7 +130,7 @@ class Kernels:
             named = dict(zip(names, tensors, strict=False))
             device = self._require_reachable(named)
             call = describe(named, *options)
-            known = call, call and call.end and self._launcher(call.binary, device)
+            known = call, call and call.end and self.launcher(call.binary, device)
             if len(self._kinds) >= _MOST_KINDS:
                 self._kinds.clear()
             self._kinds[kind] = known

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import cpu
-from .binaries import FORMATS, FP8, Binary
-from .kernels import Kernels
+from . import cpu, slabs
+from .binaries import FORMATS, FP8, SLABS, Binary
+from .kernels import Kernels, Launch
 from .layout import GROUP, block
 
 # (M, N, K). The first wraps every ring of stages, and ends inside one. The second has several tiles
@@ -61,6 +61,16 @@ class Fp8Trial(Trial):
     def allowed(self) -> Tensor:
         """An expert's hidden value that rounds the other way in E4M3 moves by a sixteenth."""
         return super().allowed() * (16 if self.operator == "fp8_experts" else 2)
+
+
+class SlabTrial(Trial):
+    """A product, cut into the smallest slabs."""
+
+    def mismatch(self, kernels: Kernels, device: torch.device) -> str | None:
+        def launcher(binary: Binary, device: torch.device) -> Launch:
+            return partial(slabs.by_slabs, kernels.launcher(SLABS[binary.tokens], device), 0)
+
+        return super().mismatch(Kernels(device.type, launcher), device)
 
 
 def describe_errors(got: Tensor, right: Tensor, allowed: Tensor | float) -> str | None:
@@ -131,6 +141,11 @@ def _gated_gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
     return [Trial("gated_gemm", (*operands, "silu", 2.0, draw.dtype))]
 
 
+def _slabs(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
+    both = *_gemm(draw, m, n, k), *_gated_gemm(draw, m, n, k)
+    return [SlabTrial(trial.operator, trial.arguments) for trial in both]
+
+
 def _experts(draw: Draw, m: int, n: int, k: int, gated: bool) -> list[Trial]:
     gate = draw.weights(EXPERTS, n, k) if gated else (None,) * 3
     stacks = *gate, *draw.weights(EXPERTS, n, k), *draw.weights(EXPERTS, k, n)
@@ -153,6 +168,7 @@ _TRIALS: dict[str, Callable[[Draw, int, int, int], list[Trial]]] = {
     "experts": partial(_experts, gated=True),
     "ungated_experts": partial(_experts, gated=False),
     "quantize": _quantize,
+    "slabs": _slabs,
 }
 
 

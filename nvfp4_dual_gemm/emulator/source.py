@@ -12,7 +12,7 @@ from nvfp4_dual_gemm import _jit, _paths
 AnyPath = str | os.PathLike[str]
 
 _OURS = Path(__file__).with_name("entries") / "ours.cu"
-TARGETS = {80: "80", 86: "86", 89: "89", 90: "90a", 100: "100a", 120: "120"}  # As in gpu.h.
+TARGETS = {80: "80", 86: "86", 89: "89", 90: "90a", 100: "100a", 120: "120f"}  # As in gpu.h.
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ def test_bad_usage(line):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["80", "100a"])
+@pytest.mark.parametrize("target", ["80", "100a", "120f"])
 def test_everything_passes_in_the_emulator(target):
     assert main([*EMULATED, "--target", target]) == 0
 

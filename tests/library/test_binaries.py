@@ -66,7 +66,7 @@ def test_prepare_leaves_nothing_to_build(device, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["80", "100a", "103a", "120"])
+@pytest.mark.parametrize("target", ["80", "100a", "103a", "120a"])
 @pytest.mark.parametrize("binary", binaries.ALL, ids=str)
 def test_every_binary_builds_without_spills(binary, target):
     """test_sm90_machine_code.py has Hopper's."""

@@ -220,9 +220,9 @@ def test_inputs_follow_the_checkpoint_only_on_a_b200(has_factors, folder, monkey
 
 
 @pytest.mark.parametrize(("major", "minor"), [(8, 0), (8, 9), (9, 0), (10, 0), (10, 3), (12, 0)])
-def test_which_gpus_are_b200s(major, minor, monkeypatch):
+def test_which_gpus_multiply_in_fp4(major, minor, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (major, minor))
-    assert inputs.multiplies_in_fp4(torch.device("cuda")) == (major == 10)
+    assert inputs.multiplies_in_fp4(torch.device("cuda")) == (major >= 10)
 
 
 def test_converting_leaves_routers_odd_sizes_and_what_is_excluded():

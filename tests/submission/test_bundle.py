@@ -99,6 +99,18 @@ def test_the_file_for_a_b200_alone(tmp_path, monkeypatch, capsys):
         assert main(["check", "--emulate", str(file), "--shape", "129x136x320x2"]) == 0
 
 
+def test_the_file_for_geforce_alone(tmp_path, monkeypatch):
+    file = tmp_path / "geforce.py"
+    assert main(["bundle", "--target", "120f", "--output", str(file)]) == 0
+    alone = _paths.import_file(file, "alone")
+    assert next(iter(alone.SOURCES)) == "kernels/sm120/kernel.cuh"
+    assert "sm120" not in "".join(submission.SOURCES.values())
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("NVFP4_TARGET", "")
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0 12.1")
+    assert alone.targets() == ["120f"]
+
+
 def test_a_target_never_replaces_the_file_for_any_gpu(copy, capsys):
     before = _paths.SUBMISSION.read_bytes()
     assert main(["bundle", "--target", "100a"]) == 1

@@ -10,9 +10,7 @@ from nvfp4_dual_gemm import _build, _jit, _paths
 from nvfp4_dual_gemm._sources import CONTEST_KERNELS
 
 
-@pytest.mark.parametrize(
-    "target", sorted({*_jit.TARGETS.values(), _jit.PTX_TARGET} - {"90a", "100a"})
-)
+@pytest.mark.parametrize("target", sorted({*_jit.ALL_TARGETS} - {"90a", "100a", "120f"}))
 def test_target_compiles_cleanly(tmp_path, target):
     """With nvcc alone. test_build.py builds 90a and 100a whole, and the launcher is the same."""
     if target == "88" and int(_jit.toolkit()[1].partition(".")[0]) < 13:
@@ -58,7 +56,7 @@ def test_slowdowns_are_noticed(tmp_path, body, words):
 
 
 @pytest.mark.parametrize(
-    ("capability", "target"), [((10, 3), "103a"), ((8, 9), "89"), ((12, 0), "120"), ((7, 5), None)]
+    ("capability", "target"), [((10, 3), "103a"), ((8, 9), "89"), ((12, 0), "120a"), ((7, 5), None)]
 )
 def test_the_gpu_present_decides_the_target(monkeypatch, capability, target):
     monkeypatch.delenv("NVFP4_TARGET", raising=False)

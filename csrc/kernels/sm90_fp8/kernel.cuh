@@ -19,6 +19,7 @@
 #include "kernels/sm90/output_linear.cuh"
 #include "kernels/sm90/prefetch.cuh"
 #include "kernels/sm90_fp8/multiply.cuh"
+#include "ptx/registers.cuh"
 
 namespace nvfp4::sm90_fp8 {
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "core/tokens_fp8.cuh"
-#include "kernels/sm90/order_dense.cuh"
-#include "kernels/sm90/order_routed.cuh"
 #include "kernels/sm90/tile.cuh"
+#include "orders/dense_tiles.cuh"
+#include "orders/routed_tiles.cuh"
 
 namespace nvfp4::sm90_fp8 {
 

@@ -64,6 +64,13 @@ def test_every_config(config):
     assert check(routed(53, 2, 3), 3, n=192, k=320, config=config).any()
 
 
+@pytest.mark.parametrize("config", ["tall64", "tall128"])
+def test_the_tall_kernels_configs(config):
+    ids = routed(141, 2, 5)
+    ids[:, 0], ids[ids == 2] = 1, -1
+    assert check(ids, 5, n=192, k=320, config=config, sms=1).any()
+
+
 @pytest.mark.parametrize("config", ["16x128", "80x128"])
 def test_hoppers_configs(config):
     ids = routed(101, 2, 4)

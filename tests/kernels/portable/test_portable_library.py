@@ -23,7 +23,7 @@ PRODUCTS = [
 @pytest.mark.parametrize("product", PRODUCTS, ids=str)
 @pytest.mark.parametrize("shape", [(1, 8, 64), (7, 40, 2240), (37, 328, 384)], ids=str)
 def test_every_config(product, shape):
-    names = product.config_names()
+    names = [name for name in product.config_names() if name.startswith("mma")]
     assert len(names) == 3
     for config in names:
         product.check(*shape, config=config, sms=2)

@@ -81,6 +81,7 @@ Handler decode_launch_control(Decoder&);
 Handler decode_integer(Decoder&, Type);
 Handler decode_floating(Decoder&, Type);
 Handler decode_tensor_copy(Decoder&);
+Handler decode_scaled_warp_mma(Decoder&);
 Handler decode_mma(Decoder&);
 Handler decode_commit(Decoder&);
 

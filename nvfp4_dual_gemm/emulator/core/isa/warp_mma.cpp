@@ -60,6 +60,7 @@ Handler transpose_fragment(Decoder& d) {
 Handler decode_warp_mma(Decoder& d) {
   if (!d.is("mma") && !d.is("movmatrix")) return {};
   d.take("sync"), d.take("aligned");
+  if (d.take("block_scale")) return decode_scaled_warp_mma(d);
   return d.is("mma") ? multiply_fragments(d) : transpose_fragment(d);
 }
 
