@@ -28,6 +28,7 @@ inline constexpr float kE4m3Min = 0x1p-9f;
 inline constexpr float kE4m3MinNormal = 0x1p-6f;
 inline constexpr float kE4m3Max = 448.0f;
 inline constexpr uint32_t kE4m3Nan = 0x7F;
+inline constexpr float kLeastTokenFactor = 0x1p-110f;  // Keeps 1 / factor / scale finite.
 
 // The values that share a scale. Pair is __half2 or __nv_bfloat162.
 template <class Pair>

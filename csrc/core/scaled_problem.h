@@ -24,6 +24,13 @@ struct Factor {
   }
 };
 
+// Where a kernel writes NVFP4 tokens: dense codes, blocked scales, and a factor for each row.
+struct EncodedTokens {
+  uint2* codes;
+  uint8_t* scales;
+  float* row_factors;
+};
+
 enum class FloatType : int { kFloat16, kBfloat16, kFloat32 };
 enum class Activation : int { kSilu, kGeluTanh };
 
@@ -39,6 +46,11 @@ struct ScaledProblem : Problem {
   float limit = INFINITY;
   const void* bias = nullptr;    // n values of the output's type, or null.
   bool alpha_by_column = false;  // If linear: alpha1 has a float for each column of c.
+
+  // If the epilogue encodes c for the next product: where to, and under which factor for each
+  // expert.
+  EncodedTokens next_tokens = {};
+  const float* next_factors = nullptr;
 };
 
 }  // namespace nvfp4

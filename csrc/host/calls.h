@@ -40,6 +40,13 @@ struct SlabCall {
   ProductCall product;
 };
 
+// A gated product whose c, of output_type, is not stored but quantised under *next_factor.
+struct QuantizedProductCall {
+  const float* next_factor;
+  EncodedTokens to;
+  ProductCall product;
+};
+
 // One projection of every expert. Its scales and factors are dense.
 struct ExpertWeights {
   const void *codes, *scales;
@@ -66,6 +73,13 @@ struct ExpertsCall {
   FloatType x_type, weight_type;
   Activation activation;
   float limit;
+};
+
+// The same, with each product's input quantised first. These are each expert's fixed factors for
+// that, as in QuantizeCall. There may be no gate.
+struct QuantizedExpertsCall {
+  const float *gate_input, *up_input, *down_input;
+  ExpertsCall layer;
 };
 
 // Writes dense `codes` and blocked `scales`, their padding as zeros.

@@ -26,6 +26,23 @@ inline ScaledProblem problem_of(const ProductCall& call) {
           call.alpha_by_column != 0};
 }
 
+#if NVFP4_HAS_TCGEN05
+// A name is a tile's tokens by its columns, and "t" marks a swapped one.
+template <class Op>
+Configs<ScaledProblem> blackwell_configs() {
+  using sm100::config, sm100::swapped_config;
+  if constexpr (Op::Epilogue::kGated) {
+    return {config<Op, 256, 64, 0>("256x64"), config<Op, 256, 128, 3>("256x128"),
+            config<Op, 192, 128, 3>("192x128"), swapped_config<Op, 192, 256>("192x256t"),
+            swapped_config<Op, 384, 128>("384x128t")};
+  } else {
+    return {config<Op, 256, 64, 0>("256x128"), config<Op, 256, 128, 0>("256x256"),
+            swapped_config<Op, 192, 256>("192x256t"), swapped_config<Op, 192, 512>("192x512t"),
+            swapped_config<Op, 384, 256>("384x256t")};
+  }
+}
+#endif
+
 template <class Op>
 Configs<ScaledProblem> product_configs() {
   Configs<ScaledProblem> configs;
@@ -47,14 +64,7 @@ Configs<ScaledProblem> product_configs() {
   }
   configs.push_back(sm90::config<Op, 128, 128, kSplitK>("128x128/2"));
 #elif NVFP4_HAS_TCGEN05
-  if constexpr (Op::Tokens::kPacked && Op::Epilogue::kGated) {
-    configs.push_back(sm100::config<Op, 256, 64, 0>("256x64"));
-    configs.push_back(sm100::config<Op, 256, 128, 3>("256x128"));
-    configs.push_back(sm100::config<Op, 192, 128, 3>("192x128"));
-  } else if constexpr (Op::Tokens::kPacked) {
-    configs.push_back(sm100::config<Op, 256, 64, 0>("256x128"));
-    configs.push_back(sm100::config<Op, 256, 128, 0>("256x256"));
-  }
+  if constexpr (Op::Tokens::kPacked) configs = blackwell_configs<Op>();
 #elif NVFP4_HAS_FP4_MMA_SYNC
   if constexpr (Op::Tokens::kPacked) configs = sm120::dense_configs<Op>();
 #endif

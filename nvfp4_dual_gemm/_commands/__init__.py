@@ -24,6 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--source and --lenient need --emulate")
     if command == "check":
         command = _kind_of_check(parser, options)
+    if command == "cost" and options.pop("experts"):
+        if options["file"] or options["source"]:
+            parser.error("--experts takes no FILE or --source")
+        command, options = "cost_experts", {"as_json": options["as_json"]}
     if command == "bench" and options["shapes"] and options["suite"] not in ("ranked", "models"):
         parser.error(f"--suite {options['suite']} takes no --shape")
     if command == "bench" and options["file"] and options["suite"] in LAYER_SUITES:
@@ -104,7 +108,11 @@ def _parser() -> argparse.ArgumentParser:
         help="the contest's four ranked shapes (default), real models' shapes, the library's "
         "whole MLPs, expert layers, decoding steps or FP8 path, or a cold build",
     )
-    cost.add_argument("--shape", required=True, type=Shape.parse_one_batch, metavar="MxNxK")
+    counted = cost.add_mutually_exclusive_group(required=True)
+    counted.add_argument("--shape", type=Shape.parse_one_batch, metavar="MxNxK")
+    counted.add_argument(
+        "--experts", action="store_true", help="count the library's grouped products instead"
+    )
     for each in (check, bench, cost):
         each.add_argument(
             "file",
@@ -117,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--library",
         action="store_true",
-        help="check every operation and config of the library, by default on two small shapes",
+        help="check every operation and config of the library, by default on three small shapes",
     )
     check.add_argument("--target", help="the GPU to emulate for --library (default: 100a)")
     for each in (check, cost):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from .. import _build
+from .. import _build, _jit
 
 FORMATS = {
     torch.float16: "Float16",
@@ -44,9 +44,16 @@ class Binary(NamedTuple):
 
 
 QUANTIZE = Binary("quantize")
+QUANTIZED_EXPERTS = {
+    operation: Binary(f"quantized_{operation}", "Nvfp4")
+    for operation in OPERATIONS
+    if operation not in PRODUCTS
+}
+QUANTIZED_GATED_GEMM = Binary("quantized_gated_gemm", "Nvfp4")
 ALL = (
     *(Binary(operation, tokens) for operation in OPERATIONS for tokens in ("Bfloat16", "Float16")),
     *(Binary(operation, "Nvfp4") for operation in PRODUCTS),
+    *QUANTIZED_EXPERTS.values(),
     QUANTIZE,
 )
 SLABS = {tokens: Binary("slabs", tokens) for tokens in ("Bfloat16", "Float16")}
@@ -55,7 +62,12 @@ FP8 = {operation: Binary(f"fp8_{operation}", "Fp8") for operation in OPERATIONS}
 
 
 def all_for(target: str) -> tuple[Binary, ...]:
-    return (*ALL, *(FP8 if target == FP8_TARGET else SLABS).values())
+    own = [QUANTIZED_GATED_GEMM] if _jit.arch(target) == 100 else []
+    return (*ALL, *own, *(FP8 if target == FP8_TARGET else SLABS).values())
+
+
+def exists_for(binary: Binary, device: torch.device) -> bool:
+    return binary in all_for(_build.target(device))
 
 
 def build_together(wanted: Iterable[tuple[Binary, str]]) -> Iterator[tuple[Binary, str, Path]]:

@@ -9,13 +9,13 @@ import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_float, c_int, c_int64
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from . import memory_rules, rules
-from .binaries import FORMATS, FP8, QUANTIZE, Binary
+from .binaries import FORMATS, FP8, QUANTIZE, QUANTIZED_EXPERTS, QUANTIZED_GATED_GEMM, Binary
 from .layout import GROUP, blocked_size
 
 Tensors = Mapping[str, Any]  # Each is a tensor, or None where the operator allows that.
@@ -38,6 +38,12 @@ PRODUCT_START = struct.Struct(f"{len(PRODUCT_TENSORS)}P2d")
 EXPERTS_START = struct.Struct(f"{len(EXPERTS_TENSORS)}P")
 QUANTIZE_START = struct.Struct(f"{len(QUANTIZE_TENSORS)}Pd")
 
+# Two structs have four and three more addresses, before one of those above.
+NEXT_TENSORS = ("next_factor", "out_codes", "out_scales", "out_factors")
+INPUT_TENSORS = ("gate_input", "up_input", "down_input")
+QUANTIZED_PRODUCT_START = struct.Struct(f"{len(NEXT_TENSORS)}P{PRODUCT_START.format}")
+QUANTIZED_EXPERTS_START = struct.Struct(f"{len(INPUT_TENSORS)}P{EXPERTS_START.format}")
+
 # By the binary's operation.
 TENSORS: dict[str, Sequence[str]] = {
     "gemm": PRODUCT_TENSORS,
@@ -46,6 +52,9 @@ TENSORS: dict[str, Sequence[str]] = {
     "ungated_experts": EXPERTS_TENSORS,
     "quantize": QUANTIZE_TENSORS,
     "slabs": (*PRODUCT_TENSORS[:-1], "sums", "out"),
+    "quantized_gated_gemm": (*NEXT_TENSORS, *PRODUCT_TENSORS),
+    "quantized_experts": (*INPUT_TENSORS, *EXPERTS_TENSORS),
+    "quantized_ungated_experts": (*INPUT_TENSORS, *EXPERTS_TENSORS),
 }
 TENSORS |= {binary.operation: TENSORS[operation] for operation, binary in FP8.items()}
 
@@ -175,6 +184,32 @@ def experts(
     return Call(binary, None if is_empty else bytes(end), (((tokens, k), x.dtype),))
 
 
+def quantized_product(
+    tensors: Tensors,
+    hidden_dtype: torch.dtype,
+    activation: str,
+    limit: float | None,
+    has_binary: Callable[[Binary, torch.device], bool],
+) -> Call | None:
+    """None if it takes two calls, since no one kernel does it on that device or at that size."""
+    rules.require_next_input(tensors["a"], tensors["b1"], tensors["next_factor"])
+    call = product({**tensors, "bias": None, "out": None}, hidden_dtype, activation, limit, None)
+    if not (call and call.end and has_binary(QUANTIZED_GATED_GEMM, tensors["a"].device)):
+        return None
+    return Call(QUANTIZED_GATED_GEMM, call.end, _quantized(*call.outputs[0][0]))
+
+
+def quantized_experts(tensors: Tensors, *options: Any) -> Call | None:
+    """As `experts`, which also takes these options."""
+    call = experts({name: tensors[name] for name in EXPERTS_TENSORS[:-1]}, *(*options, None))
+    inputs = {name: tensors[name] for name in INPUT_TENSORS}
+    rules.require_expert_inputs(inputs, tensors["gate"], tensors["up"])
+    for name, factors in inputs.items():
+        if factors is not None:
+            memory_rules.require_contiguous(name, factors)
+    return call and replace(call, binary=QUANTIZED_EXPERTS[call.binary.operation])
+
+
 def quantize(tensors: Tensors, by_token: bool) -> Call | None:
     """None if `x` must be copied first."""
     (_, x), *factors = tensors.items()
@@ -185,9 +220,12 @@ def quantize(tensors: Tensors, by_token: bool) -> Call | None:
         return None
     rows, k = x.shape
     end = _QuantizeEnd(memory_rules.checked_strides("x", x)[0], rows, k, _FLOAT_TYPES[x.dtype])
-    outputs = (
+    return Call(QUANTIZE, bytes(end) if rows else None, _quantized(rows, k)[: 2 + by_token])
+
+
+def _quantized(rows: int, k: int) -> tuple[tuple[tuple[int, ...], torch.dtype], ...]:
+    return (
         ((rows, k // 2), torch.uint8),
         ((blocked_size(rows, k // GROUP),), torch.float8_e4m3fn),
         ((rows,), torch.float32),
     )
-    return Call(QUANTIZE, bytes(end) if rows else None, outputs[: 2 + by_token])

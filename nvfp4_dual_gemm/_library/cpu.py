@@ -1,6 +1,8 @@
 """The operators of registry.py on CPU tensors, in any memory layout."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -104,6 +106,7 @@ def experts(
     limit: float | None,
     all_experts: int = 0,
     in_fp8: bool = False,
+    inputs: Mapping[str, Any] | None = None,
 ) -> Tensor:
     stacks = gate, gate_scales, gate_factors, up, up_scales, up_factors
     projections = rules.checked_experts(
@@ -116,10 +119,16 @@ def experts(
         limit,
         all_experts,
     )
+    if inputs is not None:
+        rules.require_expert_inputs(inputs, gate, up)
 
     def project(name: str, expert: int, rows: Tensor) -> Tensor:
         codes, scales, factor = (t[expert] for t in projections[name])
-        return _products(rows, None, None, in_fp8, (codes, scales, factor))[0]
+        if inputs is None:
+            return _products(rows, None, None, in_fp8, (codes, scales, factor))[0]
+        sharing = ("down_input", "down_input") if name == "down" else ("gate_input", "up_input")
+        fixed = (None if inputs[each] is None else inputs[each][expert] for each in sharing)
+        return _products(*quantize_tokens(rows, *fixed), False, (codes, scales, factor))[0]
 
     local_ids = expert_ids.long() - first_expert
     total = torch.zeros(x.shape, dtype=torch.float32, device="cpu")
@@ -139,6 +148,18 @@ def experts(
 fp8_gated_gemm = partial(gated_gemm, in_fp8=True)
 fp8_gemm = partial(gemm, in_fp8=True)
 fp8_experts = partial(experts, in_fp8=True)
+
+
+def quantized_gated_gemm(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    *others, next_factor = arguments
+    rules.require_next_input(others[0], others[1], next_factor)
+    return quantize_tokens(gated_gemm(*others), next_factor, None)
+
+
+def quantized_experts(*arguments: Any) -> Tensor:
+    *others, gate, up, down = arguments
+    inputs = {"gate_input": gate, "up_input": up, "down_input": down}
+    return partial(experts, inputs=inputs)(*others)
 
 
 def quantize(x: Tensor, global_scale: Tensor | None, value: float) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ from .gated import GatedLayer, stated_gate
 from .inputs import as_output, token_rows
 from .layout import GROUP
 from .options import FP8, InputChoice
-from .packed import Device, PackedWeight
+from .packed import Device, Operands, PackedWeight
 from .rounding import HARMLESS_SPREAD, round_together, round_weights
 
 if TYPE_CHECKING:
@@ -27,14 +27,18 @@ UNGATED = "relu2"
 
 
 class NVFP4Experts(GatedLayer):
-    """The routed MLPs of a mixture of experts, with NVFP4 weights and 16-bit activations.
+    """The routed MLPs of a mixture of experts, with NVFP4 weights, for inference.
 
     Each expert maps K = `hidden_size` through N = `intermediate_size` and back. Both are multiples
     of 16. With `activation="relu2"` it has no gate, and computes down(relu(up(x)) ** 2).
 
     Build one with `from_weights`, `from_checkpoint` or `from_tensors`, or construct an empty one to
     load. Its state_dict is a copy of its options and of its weights: ModelOpt's tensors, stacked by
-    expert. `input_scale` says whether that starts with input factors, which are only kept.
+    expert.
+
+    Args:
+        quantize_input, input_scale: as for NVFP4SwiGLU. The input of each product is rounded under
+            that expert's factor for it, or under one for each token if the expert has none.
     """
 
     PROJECTIONS: tuple[str, ...] = ("gate_proj", "up_proj", "down_proj")
@@ -63,7 +67,6 @@ class NVFP4Experts(GatedLayer):
                 f"but have E = {e}, K = {k} and N = {n}"
             )
         self.num_experts, self.hidden_size, self.intermediate_size = e, k, n
-        _refuse_nvfp4_input(quantize_input)
         self.quantize_input = quantize_input
 
         def weight(*shape: int) -> PackedWeight:
@@ -204,20 +207,25 @@ class NVFP4Experts(GatedLayer):
             expert_map: for each id, the place of that expert in this layer, or -1 if another rank
                 has it. It takes the place of `first_expert` and `all_experts`.
         """
-        _refuse_nvfp4_input(rounds := self.requested_input)  # This also checks an assigned state.
         children: Any = self._modules
-        gate = (None,) * 3 if children["gate_proj"] is None else children["gate_proj"].fetch()[:3]
-        up, down = children["up_proj"].fetch()[:3], children["down_proj"].fetch()[:3]
+        gate = None if children["gate_proj"] is None else children["gate_proj"].fetch()
+        up, down = children["up_proj"].fetch(), children["down_proj"].fetch()
         rules.require_rank("x", x, 2, "(T, K)")
         rows = token_rows(x, self.hidden_size, up[0])
 
         first, count = self.first_expert, self.all_experts or 0
         if expert_map is not None:
             expert_ids, first, count = _mapped(expert_ids, expert_map), 0, expert_map.shape[0]
-        operands = rows, expert_ids, weights, *gate, *up, *down
-        layer = registry.fp8_experts if rounds == FP8 else registry.experts
-        y = layer(*operands, first, self.activation, self.limit, count)
-        y = as_output(y, self.hidden_size, x)
+        stacks = *(gate[:3] if gate else (None,) * 3), *up[:3], *down[:3]
+        arguments = rows, expert_ids, weights, *stacks, first, self.activation, self.limit, count
+        rounds = self.requested_input
+        rounds = children[self.PROJECTIONS[0]].gains_by_rounding if rounds is None else rounds
+        if rounds is True:
+            inputs = gate and _input_factors(gate), _input_factors(up), _input_factors(down)
+            y = registry.quantized_experts(*arguments, *inputs)
+        else:
+            y = (registry.fp8_experts if rounds == FP8 else registry.experts)(*arguments)
+        y = as_output(y, self.hidden_size, x.shape)
         return y if self.mesh is None else sharding.summed(y, self.mesh)
 
     @staticmethod
@@ -230,7 +238,8 @@ class NVFP4Experts(GatedLayer):
     def extra_repr(self) -> str:
         return (
             f"num_experts={self.num_experts}, hidden_size={self.hidden_size}, "
-            f"intermediate_size={self.intermediate_size}{self.describe_gate()}"
+            f"intermediate_size={self.intermediate_size}, "
+            f"{self.describe_input()}{self.describe_gate()}"
         )
 
 
@@ -238,9 +247,10 @@ def _parse(tensors: Mapping[str, Tensor], prefix: str, activation: str) -> list[
     return parse_experts(options.without(tensors, prefix), prefix, gated=activation != UNGATED)
 
 
-def _refuse_nvfp4_input(quantize_input: InputChoice) -> None:
-    if quantize_input is True:
-        raise ValueError('quantize_input must be None, False or "fp8" for experts, but is True')
+def _input_factors(operands: Operands) -> Tensor:
+    """A zero gives each of an expert's rows a factor of its own."""
+    *_, factors, fixed = operands
+    return torch.zeros_like(factors) if fixed is None else fixed
 
 
 def _mapped(expert_ids: Tensor, expert_map: Tensor) -> Tensor:

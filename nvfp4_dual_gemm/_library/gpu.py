@@ -65,7 +65,10 @@ def prepare(
         wanted += [binaries.FP8[operation] for operation in operations]
     elif quantize_input is True:
         wanted += [Binary(each, "Nvfp4") for each in binaries.PRODUCTS if each in operations]
+        wanted += [each for name, each in binaries.QUANTIZED_EXPERTS.items() if name in operations]
         wanted += [binaries.QUANTIZE]
+        if "gated_gemm" in operations and binaries.QUANTIZED_GATED_GEMM in binaries.all_for(target):
+            wanted += [binaries.QUANTIZED_GATED_GEMM]
     if device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
     wanted += {binaries.SLABS[each.tokens] for each in wanted if slabs.least_tokens(each, device)}

@@ -1,5 +1,7 @@
 """From a layer's input to the rows that the operators take, and from their rows to its output."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -36,8 +38,8 @@ def first_operand(
     return registry.quantize_tokens(rows, fixed1, fixed2) if quantize else (rows, None, None)
 
 
-def as_output(rows: Tensor, n: int, x: Tensor) -> Tensor:
-    """Without the padding, and with x's leading axes."""
+def as_output(rows: Tensor, n: int, input_shape: Sequence[int]) -> Tensor:
+    """Without the padding, and with the input's leading axes."""
     if rows.shape[1] != n:
         rows = rows[:, :n].clone(memory_format=torch.contiguous_format)
-    return rows if x.dim() == 2 else rows.view(*x.shape[:-1], n)
+    return rows if len(input_shape) == 2 else rows.view(*input_shape[:-1], n)

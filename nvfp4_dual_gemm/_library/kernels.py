@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import calls, fp8_choice, memory_rules, rules
+from . import binaries, calls, fp8_choice, memory_rules, rules
 from .binaries import Binary
 from .calls import Call, Fp8Choice
 
@@ -22,6 +22,8 @@ _MOST_KINDS = 4096  # Each number of tokens is a kind of its own.
 
 # The names under which each operator's tensors are refused, in the order of its struct.
 _GEMM = ("a", "b", "", "sfa", "sfb", "", "alpha", "", "row_factors", "bias", "out")
+_QUANTIZED_PRODUCT = (*calls.PRODUCT_TENSORS[:9], "next_factor")
+_QUANTIZED_EXPERTS = (*calls.EXPERTS_TENSORS[:-1], *calls.INPUT_TENSORS)
 _QUANTIZE = ("x", "global_scale", "")
 _QUANTIZE_TOKENS = ("x", "fixed1", "fixed2")
 
@@ -34,7 +36,9 @@ class Kernels:
         device_type: str,
         launcher: Callable[[Binary, torch.device], Launch],
         takes_fp8: Fp8Choice = fp8_choice.is_faster,
+        has_binary: Callable[[Binary, torch.device], bool] = binaries.exists_for,
     ) -> None:
+        self._has_binary = has_binary
         self._device_type, self.launcher = device_type, launcher
         self._kinds: dict[object, tuple[Call | None, Any]] = {}
         self.fp8_gated_gemm = partial(self.gated_gemm, takes_fp8=takes_fp8)
@@ -66,6 +70,36 @@ class Kernels:
         if call.end is None:
             return out.zero_()
         launch(calls.EXPERTS_START.pack(*addresses, out.data_ptr()) + call.end, (*tensors, out))
+        return out
+
+    def quantized_gated_gemm(self, *arguments: Any) -> tuple[Tensor, ...]:
+        *operands, value1, value2, row_factors, activation, limit, dtype, next_factor = arguments
+        tensors, options = (*operands, row_factors), (dtype, activation, limit, self._has_binary)
+        (*addresses, factor), call, launch = self._admit(
+            calls.quantized_product, _QUANTIZED_PRODUCT, (*tensors, next_factor), options
+        )
+        if call is None or call.end is None:
+            return self.quantize_tokens(self.gated_gemm(*arguments[:-1]), next_factor, None)
+        outputs = tuple([next_factor.new_empty(shape, dtype=kind) for shape, kind in call.outputs])
+        start = factor, *map(Tensor.data_ptr, outputs), *addresses, 0, 0, value1, value2
+        launch(
+            calls.QUANTIZED_PRODUCT_START.pack(*start) + call.end, (next_factor, *outputs, *tensors)
+        )
+        return outputs
+
+    def quantized_experts(self, *arguments: Any) -> Tensor:
+        (x, expert_ids, weights), inputs = arguments[:3], arguments[16:]
+        tensors = x, expert_ids.contiguous(), weights.contiguous(), *arguments[3:12]
+        addresses, call, launch = self._admit(
+            calls.quantized_experts, _QUANTIZED_EXPERTS, (*tensors, *inputs), arguments[12:16]
+        )
+        if call is None:
+            return self.quantized_experts(_dense_copy(x), *arguments[1:])
+        out = x.new_empty(call.outputs[0][0])
+        if call.end is None:
+            return out.zero_()
+        start = calls.QUANTIZED_EXPERTS_START.pack(*addresses[12:], *addresses[:12], out.data_ptr())
+        launch(start + call.end, (*inputs, *tensors, out))
         return out
 
     def quantize(self, x: Tensor, global_scale: Tensor | None, value: float) -> tuple[Tensor, ...]:

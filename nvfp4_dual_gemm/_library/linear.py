@@ -14,6 +14,7 @@ from . import options, registry, rules, sharding
 from .checkpoint.files import Checkpoint
 from .checkpoint.merged import parse_merged
 from .checkpoint.tensors import Projection
+from .handover import RoundedInput, is_unwatched
 from .inputs import as_output, first_operand, token_rows
 from .layer import Layer
 from .layout import GROUP
@@ -127,31 +128,42 @@ class NVFP4Linear(Layer, PackedWeight):
             raise ValueError(f'by must be "columns" or "rows", but is {by!r}')
         return module.to(mesh.device_type)
 
-    def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor | RoundedInput, bias: Tensor | None = None) -> Tensor:  # type: ignore[override]
         """`bias` is (N,), and is added in this call only, beside the layer's own."""
         b, sfb, alpha, fixed = self.operands()
         n, added = self.out_features, self.held()["bias"]
-        rows = token_rows(x, self.in_features, b)
+        rounds = self.requested_input
+        rounds = self.gains_by_rounding if rounds is None else rounds
+        if isinstance(x, RoundedInput):
+            a, sfa, row_factors, dtype = x.operand_for(self.in_features, rounds)
+        else:
+            rows = token_rows(x, self.in_features, b)
+            (a, sfa, row_factors), dtype = first_operand(rows, rounds is True, fixed), rows.dtype
         if bias is not None:
             rules.require_shape("bias", bias, "(N)", n)
             if self.mesh is None:
                 added = bias if added is None else added.float() + bias
-        if added is not None and added.dtype != rows.dtype:
-            added = added.to(rows.dtype)
+        if added is not None and added.dtype != dtype:
+            added = added.to(dtype)
         if padding := -n % rules.N_MULTIPLE:
             added = None if added is None else functional.pad(added, (0, padding))
             alpha = functional.pad(alpha, (0, padding)) if alpha.numel() > 1 else alpha
 
-        rounds = self.requested_input
-        rounds = self.gains_by_rounding if rounds is None else rounds
-        a, sfa, row_factors = first_operand(rows, rounds is True, fixed)
         product = registry.fp8_gemm if rounds == FP8 else registry.gemm
-        y = product(a, b, sfa, sfb, alpha, 1.0, row_factors, added, rows.dtype)
-        y = as_output(y, n, x)
+        y = product(a, b, sfa, sfb, alpha, 1.0, row_factors, added, dtype)
+        y = as_output(y, n, x.shape)
         if self.mesh is None:
             return y
         y = sharding.summed(y, self.mesh)
         return y if bias is None else y + bias.to(y.dtype)
+
+    def handover_factor(self, width: int, device: torch.device) -> Tensor | None:
+        """The factor under which a gate may round this layer's input for it, if one may."""
+        fixed = self.held()["input_scale"]
+        takes = self.gains_by_rounding and self.requested_input in (None, True)
+        fits = width == self.in_features and width % rules.K_MULTIPLE == 0  # It pads any other.
+        is_plain = type(self).forward is NVFP4Linear.forward and is_unwatched(self)
+        return fixed if takes and fits and is_plain and fixed.device == device else None
 
     def packed(self) -> list[PackedWeight]:
         return [self]

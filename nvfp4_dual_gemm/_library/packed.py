@@ -180,9 +180,8 @@ class PackedWeight(nn.Module):
         self._notice_device()
 
     def _notice_device(self) -> None:
-        is_dense = self.weight.dim() == 2  # Experts keep a 16-bit input.
-        self.gains_by_rounding = (
-            is_dense and self.has_input_scale and inputs.multiplies_in_fp4(self.weight.device)
+        self.gains_by_rounding = self.has_input_scale and inputs.multiplies_in_fp4(
+            self.weight.device
         )
 
     def _parse(self, tensors: Mapping[str, Tensor], prefix: str, assign: bool) -> Projection:

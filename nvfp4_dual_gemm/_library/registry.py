@@ -92,6 +92,10 @@ def _fake_quantize(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     )
 
 
+def _fake_quantize_tokens(x: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return *_fake_quantize(x), x.new_empty(x.shape[0], dtype=torch.float32)
+
+
 def _define_product(name: str, arguments: str) -> tuple[Function, Function, Function]:
     return (
         _define(f"{name}({arguments}) -> Tensor", _fake_product),
@@ -102,12 +106,12 @@ def _define_product(name: str, arguments: str) -> tuple[Function, Function, Func
 
 # An operator whose name begins with fp8_ may round its 16-bit tokens and weights as fp8.py does.
 # With no sfa, a is 16-bit. Each row's sums are also multiplied by its entry in row_factors.
-gated_gemm, gated_gemm_out, fp8_gated_gemm = _define_product(
-    "gated_gemm",
+_GATED = (
     "Tensor a, Tensor b1, Tensor b2, Tensor? sfa, Tensor sfb1, Tensor sfb2, "
     "Tensor? alpha1, Tensor? alpha2, float value1, float value2, Tensor? row_factors, "
-    "str activation, float? limit, ScalarType out_dtype",
+    "str activation, float? limit, ScalarType out_dtype"
 )
+gated_gemm, gated_gemm_out, fp8_gated_gemm = _define_product("gated_gemm", _GATED)
 gemm, gemm_out, fp8_gemm = _define_product(
     "gemm",
     "Tensor a, Tensor b, Tensor? sfa, Tensor sfb, Tensor? alpha, float value, "
@@ -132,5 +136,18 @@ quantize = _define(
 # positive, and otherwise comes from the row. Block scales go down to 2^-9.
 quantize_tokens = _define(
     "quantize_tokens(Tensor x, Tensor? fixed1, Tensor? fixed2) -> (Tensor, Tensor, Tensor)",
-    lambda x, *_: (*_fake_quantize(x), x.new_empty(x.shape[0], dtype=torch.float32)),
+    _fake_quantize_tokens,
+)
+# The bytes of quantize_tokens(gated_gemm(...), next_factor, None), for an NVFP4 a and an N that is
+# a multiple of 64. On a B200 it is one launch, whose scales are NaN unless the factor is positive.
+quantized_gated_gemm = _define(
+    f"quantized_gated_gemm({_GATED}, Tensor next_factor) -> (Tensor, Tensor, Tensor)",
+    lambda *arguments: _fake_quantize_tokens(_fake_product(*arguments[:-1])),
+)
+# As experts, but the input of each product is rounded as by quantize_tokens, with that expert's
+# entries in the last three for its fixed factors.
+quantized_experts = _define(
+    "quantized_experts"
+    + _EXPERTS.replace("=0", ", Tensor? gate_input, Tensor up_input, Tensor down_input"),
+    lambda x, *_: x.new_empty(x.shape),
 )

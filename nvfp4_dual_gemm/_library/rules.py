@@ -170,6 +170,25 @@ def require_output_like(name: str, t: Tensor, dtype: torch.dtype, axes: str, *sh
     require_shape(name, t, axes, *shape)
 
 
+def require_next_input(a: Tensor, b1: Tensor, next_factor: Tensor) -> None:
+    """What a gated product needs to quantise its outputs, whose N is the next product's K."""
+    require_dtype("a", a, *CODE_DTYPES)
+    require_rank("b1", b1, 2, "(N, K/2)")
+    checked_size("b1", "N", b1.shape[0], K_MULTIPLE)
+    require_factor("next_factor", next_factor)
+
+
+def require_expert_inputs(inputs: Mapping[str, Any], gate: Tensor | None, up: Tensor) -> None:
+    """Each projection that the experts have has a factor for each one's input."""
+    if (inputs["gate_input"] is None) != (gate is None):
+        found = "a tensor with none" if gate is None else "None with one"
+        refuse(f"gate_input must be None with no gate, and only then, but is {found}")
+    for name, factors in inputs.items():
+        if factors is not None or name != "gate_input":
+            require_dtype(name, factors, torch.float32)
+            require_shape(name, factors, "(E)", len(up))
+
+
 def checked_experts(
     x: Tensor,
     expert_ids: Tensor,

@@ -13,7 +13,9 @@ from .checkpoint.files import Checkpoint
 from .checkpoint.gates import read_gate
 from .checkpoint.tensors import Projection, gate_up_stems, parse_gate_up, require_plain_mlp
 from .gated import GatedLayer, stated_gate
+from .handover import RoundedInput
 from .inputs import as_output, first_operand, token_rows
+from .linear import NVFP4Linear
 from .options import FP8, InputChoice
 from .packed import Device, PackedWeight
 from .rounding import HARMLESS_SPREAD, round_linears
@@ -163,7 +165,12 @@ class NVFP4SwiGLU(GatedLayer):
         module = self.of(projections, self.requested_input, self.activation, self.limit)
         return module.to(mesh.device_type)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, into: nn.Module | None = None) -> Any:
+        """`into` is the layer that takes the result, as in `down(swiglu(x, into=down))`.
+
+        If both round their inputs, and that layer has a fixed factor, the result may be in NVFP4
+        already and fit for nothing else. That saves a launch, and the layer's output is the same.
+        """
         children: Any = self._modules
         gate, up = children["gate_proj"], children["up_proj"]
         b1, sfb1, alpha1, fixed1 = gate.fetch()
@@ -175,9 +182,16 @@ class NVFP4SwiGLU(GatedLayer):
         rounds = gate.gains_by_rounding if rounds is None else rounds
         a, sfa, row_factors = first_operand(rows, rounds is True, fixed1, fixed2)
         operands = a, b1, b2, sfa, sfb1, sfb2, alpha1, alpha2, 1.0, 1.0, row_factors
+        if rounds is True and isinstance(into, NVFP4Linear):
+            factor = into.handover_factor(self.out_features, b1.device)
+            if factor is not None:
+                rest = self.activation, self.limit, rows.dtype, factor
+                codes, scales, factors = registry.quantized_gated_gemm(*operands, *rest)
+                shape = *x.shape[:-1], self.out_features
+                return RoundedInput(codes, scales, factors, rows.dtype, shape)
         product = registry.fp8_gated_gemm if rounds == FP8 else registry.gated_gemm
         y = product(*operands, self.activation, self.limit, rows.dtype)
-        return as_output(y, self.out_features, x)
+        return as_output(y, self.out_features, x.shape)
 
     def stems(self, prefix: str) -> tuple[str, ...]:
         return gate_up_stems(prefix)

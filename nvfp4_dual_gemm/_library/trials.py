@@ -11,15 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import cpu, slabs
+from . import arithmetic, cpu, slabs
 from .binaries import FORMATS, FP8, SLABS, Binary
 from .kernels import Kernels, Launch
 from .layout import GROUP, block
 
 # (M, N, K). The first wraps every ring of stages, and ends inside one. The second has several tiles
-# each way, and an M that every config takes.
-SHAPES = ((41, 128, 2112), (256, 320, 192))
+# each way, and whole blocks of scales. The third's tokens end in their second block.
+SHAPES = ((41, 128, 2112), (384, 320, 128), (150, 64, 64))
 EXPERTS, TOP = 4, 2
+_NUDGE = 2.0**-17
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,51 @@ class SlabTrial(Trial):
             return partial(slabs.by_slabs, kernels.launcher(SLABS[binary.tokens], device), 0)
 
         return super().mismatch(Kernels(device.type, launcher), device)
+
+
+class RoundingTrial(Trial):
+    """Hidden values are rounded to NVFP4 on the way, where their last bit can change a code.
+
+    So a row may also be off by as much as it moves on the CPU when they all change by a few ulp.
+    """
+
+    up_factor = 8  # Its place among the arguments.
+
+    def values(self, result: Any) -> Tensor:
+        return result.float()
+
+    def compare(self, result: Any) -> str | None:
+        return describe_errors(
+            self.values(result), self.values(self.expected), self.allowed() + self.sway
+        )
+
+    @cached_property
+    def sway(self) -> Tensor:
+        def nudged(by: float) -> Tensor:
+            arguments = list(self.arguments)
+            arguments[self.up_factor] = arguments[self.up_factor] * by
+            return self.values(getattr(cpu, self.operator)(*arguments)) - self.values(self.expected)
+
+        return (nudged(1 + _NUDGE).abs() + nudged(1 - _NUDGE).abs()).amax(dim=1, keepdim=True)
+
+
+class EncodingTrial(RoundingTrial):
+    """The rounded hidden values are the result."""
+
+    up_factor = 7
+
+    def compare(self, result: Any) -> str | None:
+        is_padding = block(torch.ones_like(result[0][:, :: GROUP // 2])) == 0
+        if result[1].view(torch.uint8)[is_padding].any():
+            return "the padding of the scales is not zero"
+        return super().compare(result)
+
+    def values(self, result: Any) -> Tensor:
+        codes, scales, row_factors = result
+        return arithmetic.dequantize(codes, scales) * row_factors[:, None]
+
+    def allowed(self) -> Tensor:
+        return torch.zeros((), dtype=torch.float32, device="cpu")
 
 
 def describe_errors(got: Tensor, right: Tensor, allowed: Tensor | float) -> str | None:
@@ -134,11 +180,11 @@ def _gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
     return [Trial("gemm", (a, b, sfa, sfb, alphas, 1.0, rows, draw.tokens(n), draw.dtype))]
 
 
-def _gated_gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
+def _gated_gemm(draw: Draw, m: int, n: int, k: int, limit: float | None = 2.0) -> list[Trial]:
     a, sfa, rows = draw.first_operand(m, k)
     (b1, sfb1, alpha1), (b2, sfb2, alpha2) = draw.weights(n, k), draw.weights(n, k)
     operands = a, b1, b2, sfa, sfb1, sfb2, alpha1, alpha2, 1.0, 1.0, rows
-    return [Trial("gated_gemm", (*operands, "silu", 2.0, draw.dtype))]
+    return [Trial("gated_gemm", (*operands, "silu", limit, draw.dtype))]
 
 
 def _slabs(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
@@ -151,6 +197,21 @@ def _experts(draw: Draw, m: int, n: int, k: int, gated: bool) -> list[Trial]:
     stacks = *gate, *draw.weights(EXPERTS, n, k), *draw.weights(EXPERTS, k, n)
     options = 0, "silu" if gated else "relu2", None, 0
     return [Trial("experts", (draw.tokens(m, k), *draw.routing(m), *stacks, *options))]
+
+
+def _quantized_gated_gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
+    (plain,) = _gated_gemm(draw, m, n, k, limit=None)  # A clamp would hide the nudge.
+    return [EncodingTrial("quantized_gated_gemm", (*plain.arguments, draw.factors(0.002)))]
+
+
+def _quantized_experts(draw: Draw, m: int, n: int, k: int, gated: bool) -> list[Trial]:
+    """Expert 0 has no fixed factors."""
+    (plain,) = _experts(draw, m, n, k, gated)
+    gate, up, down = inputs = [draw.factors(size, EXPERTS) for size in (0.002, 0.002, 0.01)]
+    for factors in inputs:
+        factors[0] = 0
+    arguments = *plain.arguments, gate if gated else None, up, down
+    return [RoundingTrial("quantized_experts", arguments)]
 
 
 def _quantize(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
@@ -169,6 +230,9 @@ _TRIALS: dict[str, Callable[[Draw, int, int, int], list[Trial]]] = {
     "ungated_experts": partial(_experts, gated=False),
     "quantize": _quantize,
     "slabs": _slabs,
+    "quantized_gated_gemm": _quantized_gated_gemm,
+    "quantized_experts": partial(_quantized_experts, gated=True),
+    "quantized_ungated_experts": partial(_quantized_experts, gated=False),
 }
 
 

@@ -53,7 +53,7 @@ class FusedMLP(NVFP4SwiGLU):
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
         (x,) = (*args, *kwargs.values())  # Each model has its own name for it.
-        return self.down_proj(super().forward(x))
+        return self.down_proj(super().forward(x, into=self.down_proj))
 
 
 class FusedExperts(NVFP4Experts):
@@ -65,7 +65,7 @@ class FusedExperts(NVFP4Experts):
         count, n, half_k = projections[0].codes.shape
         super().__init__(count, 2 * half_k, n, **gate._asdict(), device="meta")
         self.hold(projections)
-        self.quantize_input = None if quantize_input is True else quantize_input
+        self.quantize_input = quantize_input
 
     def forward(  # type: ignore[override]
         self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nvfp4_dual_gemm._library import calls
-from nvfp4_dual_gemm._library.binaries import Binary, Decision
+from nvfp4_dual_gemm._library.binaries import Binary, Decision, all_for
 from nvfp4_dual_gemm._library.kernels import Kernels
 from nvfp4_dual_gemm.emulator import api
 from nvfp4_dual_gemm.emulator.report import Report
@@ -27,7 +27,13 @@ class EmulatedKernels(Kernels):
     def __init__(
         self, config: str = "", call: Callable[..., Report] = api.call, **options: Any
     ) -> None:
-        super().__init__("cpu", lambda binary, _: partial(self._launch, binary), lambda *_: True)
+        built = all_for(TARGETS[options.get("arch", 100)])
+        super().__init__(
+            "cpu",
+            lambda binary, _: partial(self._launch, binary),
+            takes_fp8=lambda *_: True,
+            has_binary=lambda binary, _: binary in built,
+        )
         self._config, self._call, self._options = config, call, options
         self.reports: list[Report] = []
         self.decision = Decision()  # The latest.
@@ -68,6 +74,15 @@ class EmulatedGpu:
 
 def config_names(binary: Binary, **options: Any) -> list[str]:
     return api.config_names(path=_ENTRY, defines=_defines(binary), **options)
+
+
+def chosen_config(binary: Binary, call: bytes) -> str:
+    """On a B200. Nothing runs, so the call's addresses may be null."""
+    decision = Decision()
+    structs = {"call": bytearray(call), "decision": decision}
+    arguments = {name: torch.frombuffer(each, dtype=torch.uint8) for name, each in structs.items()}
+    api.call(_ENTRY, {**arguments, "config": "", "only_choose": 1}, defines=_defines(binary))
+    return config_names(binary)[decision.config]
 
 
 def _defines(binary: Binary) -> list[str]:

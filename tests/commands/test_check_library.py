@@ -13,18 +13,18 @@ from nvfp4_dual_gemm.emulator.library import EmulatedGpu
 from sources import edited
 
 EMULATED = ["check", "--library", "--emulate"]
-every_binary = pytest.mark.parametrize("binary", binaries.ALL, ids=str)
+every_binary = pytest.mark.parametrize("binary", binaries.all_for("100a"), ids=str)
 
 
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory):
     """A GPU whose quantise kernels leave out some of the codes."""
-    edit = "kernels/quantize/by_token.cuh", "if (group < groups) params", "if (group < 9) params"
+    edit = "kernels/quantize/by_token.cuh", "if (group < groups) codes", "if (group < 9) codes"
     return EmulatedGpu("100a", csrc=edited(tmp_path_factory.mktemp("broken"), *edit))
 
 
 def test_the_report_names_what_served_each_run(monkeypatch, capsys):
-    monkeypatch.setattr(binaries, "ALL", [Binary("gated_gemm", "Nvfp4"), QUANTIZE])
+    monkeypatch.setattr(binaries, "all_for", lambda _: [Binary("gated_gemm", "Nvfp4"), QUANTIZE])
     assert main([*EMULATED, "--target", "100a", "--shape", "9x64x128"]) == 0
     printed = capsys.readouterr().out
     for words in (
@@ -40,7 +40,7 @@ def test_the_report_names_what_served_each_run(monkeypatch, capsys):
 
 
 def test_a_wrong_kernel_fails_the_command(broken, monkeypatch, capsys):
-    monkeypatch.setattr(binaries, "ALL", [QUANTIZE])
+    monkeypatch.setattr(binaries, "all_for", lambda _: [QUANTIZE])
     monkeypatch.setattr(check_library, "EmulatedGpu", lambda _: broken)
     assert main([*EMULATED, "--shape", "3x64x192"]) == 1
     printed = capsys.readouterr().out

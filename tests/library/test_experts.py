@@ -69,13 +69,13 @@ def test_from_weights_approximates_them(device):
         assert (output[e::3] - exact).norm() < 0.2 * exact.norm()
 
 
-def test_unfit_weights_are_refused(tmp_path):
+def test_unfit_weights_are_refused():
     with pytest.raises(ValueError, match=r"down \(E, K, N\), but are .* \(2, 64, 128\)$"):
         NVFP4Experts.from_weights(*[randn(2, 64, 128)] * 3)
     with pytest.raises(ValueError, match="but have E = 2, K = 64 and N = 72"):
         NVFP4Experts(2, 64, 72)
-    with pytest.raises(ValueError, match="quantize_input must be None, False or"):
-        NVFP4Experts.from_checkpoint(tmp_path, PREFIX, quantize_input=True)
+    with pytest.raises(ValueError, match="quantize_input must be None, False, True or"):
+        NVFP4Experts(2, 64, 64, quantize_input="fp4")
 
 
 def test_experts_without_a_gate(device, tmp_path):

@@ -33,7 +33,7 @@ struct Workspace {
     take(hidden, pairs * call.n), take(products, pairs * call.k);
   }
 
- private:
+ protected:
   template <class T>
   void take(T*& array, int64_t count) {
     array = reinterpret_cast<T*>(end);

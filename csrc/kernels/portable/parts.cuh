@@ -5,6 +5,7 @@
 
 namespace nvfp4::portable {
 
+template <bool kAligned>
 struct PackedTokens;  // tokens_packed.cuh
 template <class Tokens>
 struct WideTokens;  // tokens_16bit.cuh
@@ -19,9 +20,9 @@ struct LinearOutput;  // output_linear.cuh
 template <class Op>
 struct Parts {
   using Tokens = typename Op::Tokens;
-  static_assert(kHasOrder<Op, Dense> || !Tokens::kPacked, "only 16-bit tokens can be gathered");
 
-  using TokenFeed = std::conditional_t<Tokens::kPacked, PackedTokens, WideTokens<Tokens>>;
+  using TokenFeed =
+      std::conditional_t<Tokens::kPacked, PackedTokens<kHasOrder<Op, Dense>>, WideTokens<Tokens>>;
   using Tiles =
       std::conditional_t<kHasOrder<Op, Dense>, DenseTiles,
                          std::conditional_t<kHasOrder<Op, Routed>, RoutedTiles, UnsortedTiles>>;

@@ -8,6 +8,8 @@
 
 namespace nvfp4::portable {
 
+// They are never gathered. With kAligned, an octet starts at a multiple of 8 rows.
+template <bool kAligned>
 struct PackedTokens {
   struct Stage {
     OctetCodes codes;
@@ -26,9 +28,10 @@ struct PackedTokens {
       ptx::cp_async(to.codes[copied_to(i / 4)], codes + i * p.a.row_stride_bytes,
                     first + i + lane / 8 < tile.rows && k + lane % 8 * 32 < p.k);
     }
-    const char* scales = scales_of(p.a, tile.batch, k) + uint64_t{row / 128 * 8} * p.k;
+    const u32 own = kAligned ? row : row + lane % 8, skip = kAligned ? lane % 8 * 16 : 0;
+    const char* scales = scales_of(p.a, tile.batch, k) + uint64_t{own / 128 * 8} * p.k;
     ptx::cp_async(to.scales[lane],
-                  scales + (scale_word_offset(row) + lane % 8 * 16 + lane / 8 * kScaleBlockBytes),
+                  scales + (scale_word_offset(own) + skip + lane / 8 * kScaleBlockBytes),
                   first + lane % 8 < tile.rows && k + lane / 8 * kScaleBlockK < p.k);
   }
 

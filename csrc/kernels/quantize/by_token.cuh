@@ -15,7 +15,6 @@ namespace nvfp4::by_token {
 
 constexpr int kMostThreads = 1024;
 constexpr int kHeldGroups = 4;
-constexpr float kLeastFactor = 0x1p-110f;  // Keeps 1 / factor / scale finite.
 
 // Up to this many rows cannot fill a GPU, so each is spread over as many threads as it has groups.
 constexpr int kFewRows = 256;
@@ -48,22 +47,31 @@ __device__ inline float cta_max(float value) {
   return __uint_as_float(__reduce_max_sync(~0u, lane < blockDim.x / 32 ? of_warp[lane] : 0));
 }
 
-template <class Pair>
-__global__ void __launch_bounds__(kMostThreads) quantize_tokens_kernel(const Params params) {
-  const int row = blockIdx.x, groups = params.x.k / kGroupK, threads = blockDim.x;
-  const int blocks_across = (groups + kGroupsPerBlock - 1) / kGroupsPerBlock;
-  // The row's four scales in one block are a word. The next block's is kBlockWords further.
-  constexpr int64_t kBlockWords = kScaleBlockBytes / 4;
-  uint32_t* scales = params.scales + scale_word_offset(row) / 4 +
-                     row / kScaleBlockRows * kBlockWords * blocks_across;
-  ptx::griddepcontrol_launch_dependents();
-  ptx::griddepcontrol_wait();
-  if (row >= params.x.rows) {
-    for (int i = threadIdx.x; i < blocks_across; i += threads) scales[i * kBlockWords] = 0;
-    return;
+// A row's four scales in one block are a word.
+struct RowScales {
+  uint32_t* first;
+  int blocks;
+
+  __device__ RowScales(void* scales, int row, int k)
+      : blocks((k / kGroupK + kGroupsPerBlock - 1) / kGroupsPerBlock) {
+    first = static_cast<uint32_t*>(scales) + scale_word_offset(row) / 4 +
+            row / kScaleBlockRows * kBlockWords * blocks;
   }
 
-  const char* start = static_cast<const char*>(params.x.data) + row * params.x.row_stride_bytes;
+  __device__ uint32_t& word(int block) const { return first[block * kBlockWords]; }
+  __device__ void clear() const {
+    for (int i = threadIdx.x; i < blocks; i += blockDim.x) word(i) = 0;
+  }
+
+ private:
+  static constexpr int64_t kBlockWords = kScaleBlockBytes / 4;
+};
+
+// The whole CTA takes the k values at `start`. They get the factor `fixed()` if that is positive.
+template <class Pair, class Fixed>
+__device__ void quantize_row(const char* start, int k, Fixed fixed, uint2* codes,
+                             float* row_factors, int row, RowScales scales) {
+  const int groups = k / kGroupK, threads = blockDim.x;
   const auto load = [&](int group) {
     const uint4* from = reinterpret_cast<const uint4*>(start) + 2 * group;
     return group < groups ? Group<Pair>{{from[0], from[1]}} : Group<Pair>{};
@@ -72,7 +80,7 @@ __global__ void __launch_bounds__(kMostThreads) quantize_tokens_kernel(const Par
   const Group<Pair> held[kHeldGroups] = {load(first), load(first + threads),
                                          load(first + 2 * threads), load(first + 3 * threads)};
 
-  float factor = fmaxf(params.fixed1 ? *params.fixed1 : 0, params.fixed2 ? *params.fixed2 : 0);
+  float factor = fixed();
   if (!(factor > 0)) {
     Pair most{};
 #pragma unroll
@@ -84,20 +92,20 @@ __global__ void __launch_bounds__(kMostThreads) quantize_tokens_kernel(const Par
     const float2 halves = widen(most);
     factor = cta_max(fmaxf(halves.x, halves.y)) / (kE2m1Max * kE4m3Max);
   }
-  factor = fmaxf(factor, kLeastFactor);
+  factor = fmaxf(factor, kLeastTokenFactor);
   const float inverse = 1.0f / factor;
-  if (threadIdx.x == 0) params.row_factors[row] = factor;
+  if (threadIdx.x == 0) row_factors[row] = factor;
 
   // A warp takes part as a whole or not at all, for the sake of the shuffles.
   const auto is_warp_busy = [&](int group) { return group / 32 * 32 < groups; };
   const auto store = [&](int group, const Group<Pair>& values) {
     const EncodedGroup encoded = encode(values, factor, inverse, kE4m3Min);
-    if (group < groups) params.codes[int64_t{row} * groups + group] = encoded.codes;
+    if (group < groups) codes[int64_t{row} * groups + group] = encoded.codes;
     uint32_t word = group < groups ? encoded.scale << 8 * (group % kGroupsPerBlock) : 0;
     word |= __shfl_xor_sync(~0u, word, 1);
     word |= __shfl_xor_sync(~0u, word, 2);
     if (group < groups && group % kGroupsPerBlock == 0) {
-      scales[group / kGroupsPerBlock * kBlockWords] = word;
+      scales.word(group / kGroupsPerBlock) = word;
     }
   };
   int group = first;
@@ -107,6 +115,18 @@ __global__ void __launch_bounds__(kMostThreads) quantize_tokens_kernel(const Par
   }
 #pragma unroll 1
   for (; is_warp_busy(group); group += threads) store(group, load(group));
+}
+
+template <class Pair>
+__global__ void __launch_bounds__(kMostThreads) quantize_tokens_kernel(const Params p) {
+  const int row = blockIdx.x;
+  const RowScales scales(p.scales, row, p.x.k);
+  ptx::griddepcontrol_launch_dependents();
+  ptx::griddepcontrol_wait();
+  if (row >= p.x.rows) return scales.clear();
+  const char* start = static_cast<const char*>(p.x.data) + row * p.x.row_stride_bytes;
+  const auto fixed = [&] { return fmaxf(p.fixed1 ? *p.fixed1 : 0, p.fixed2 ? *p.fixed2 : 0); };
+  quantize_row<Pair>(start, p.x.k, fixed, p.codes, p.row_factors, row, scales);
 }
 
 inline Plan plan(const QuantizeCall& call) {

@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(by_token::kMostThreads) to_fp8_kernel(const Pa
   for (int i = rest; i < p.vectors; i += threads) {
     most = ptx::max_nan(most, amax(load<Pair>(row, p.k, i)));
   }
-  const float factor = ptx::max_nan(by_token::cta_max(most) / kE4m3Max, by_token::kLeastFactor);
+  const float factor = ptx::max_nan(by_token::cta_max(most) / kE4m3Max, kLeastTokenFactor);
   const float multiplier = 1.0f / factor;
   const uint4 vectors[kHeldVectors] = {rounded(held[0], multiplier), rounded(held[1], multiplier)};
 

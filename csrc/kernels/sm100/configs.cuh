@@ -54,13 +54,14 @@ Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*varia
                    sizeof(typename Tile::Shared));
 }
 
+inline constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965, kLaunchUs = 4.3;
+
 // A stage takes as long as the slower of its loads and its MMAs, at published B200 rates. Configs
 // that differ only in their lead tie, and the first that is listed wins.
 template <class Tile>
 Estimate estimate(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const int64_t tiles = TileOrder<Tile>::count(p);
   if (tiles > INT32_MAX || (Tile::kGathers && (p.l > 1 || p.m % kScaleBlockRows))) return {};
-  constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965, kLaunchUs = 4.3;
   const double stage = std::max((Tile::kGateBytes + Tile::kUpBytes) / kFillBytesPerCycle,
                                 2.0 * Tile::kProductCycles);
   const int64_t waves = (tiles - 1) / resident_pairs(gpu.sms) + 1;

@@ -69,13 +69,14 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   auto& shared = *reinterpret_cast<typename Tile::Shared*>(shared_bytes);
   const int warp = ptx::warp_index(), rank = blockIdx.x % kPairCtas;
+  if (p.order.leaves_idle(blockIdx.x / kPairCtas)) return;
 
   // Past the wait for this cluster barrier, the other CTA is running and its barriers are ready.
   if (warp == kMmaWarp && ptx::elect_sync()) init_barriers(shared, rank);
   __syncwarp();
   ptx::cluster_arrive_relaxed();
 
-  const Place first = p.order.locate(blockIdx.x / kPairCtas);
+  const auto first = p.order.locate(blockIdx.x / kPairCtas);
   uint32_t tmem = 0;
   if (warp == kLoadWarp) {
     run_loader<Tile>(p, shared, first, rank);
@@ -87,7 +88,7 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
     // No sooner: the next kernel could take the TMEM and then wait for this one.
     ptx::griddepcontrol_launch_dependents();
     if (warp != kMmaWarp) {
-      if (Tile::kGathers) clear_idle_lanes(shared);
+      if constexpr (Tile::kGathers) clear_idle_lanes(shared);
       run_epilogue<Tile>(p, shared, tmem, first, rank, warp);
     } else if (rank == kLeader) {
       // An allocation starts at lane 0, which ptxas cannot know. So this address gets a uniform

@@ -102,8 +102,8 @@ __device__ void clear_idle_lanes(Shared& shared) {
   ptx::fence_release_shared_cluster();
 }
 
-template <class Tile>
-__device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared, Place first,
+template <class Tile, class Where>
+__device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared, Where first,
                            int rank) {
   ptx::griddepcontrol_wait();
   ptx::cluster_wait();
@@ -113,7 +113,7 @@ __device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared,
   RingCursor<Tile::kStages> ring;
   ring.advance();
 
-  p.order.for_each(first, [&](Place place, uint32_t round) {
+  p.order.for_each(first, [&](Where place, uint32_t round) {
     walk_k<Tile>(round == 0 ? 1 : 0, p.stages, ring, [&](auto products, int k, auto at) {
       using P = decltype(products);
       if (P::kGate) wait(shared.stage_free[at.stage], at.phase ^ 1);

@@ -6,11 +6,15 @@
 
 namespace nvfp4::sm100 {
 
+// All that a tile's MMAs need of its place: the scale columns before its rows in their block.
+__device__ inline int mma_setting(Place place) {
+  return place.column % kScaleBlockRows / kRowsPerScaleColumn;
+}
+
 // Issues one stage's scale copies and MMAs. Each copy stands just before the first MMA to need it.
-// `sfb_skip` is the number of scale columns that lie before the tile's rows in their block.
 template <class Tile, class Products>
-__device__ void multiply_stage(typename Tile::Shared& shared, int index, uint32_t tmem,
-                               int sfb_skip, bool accumulate) {
+__device__ void multiply_stage(typename Tile::Shared& shared, RingCursor<Tile::kStages> at,
+                               uint32_t tmem, int sfb_skip, bool accumulate) {
   using ptx::Collector, ptx::MatrixDescriptor;
   constexpr bool kGate = Products::kGate, kUp = Products::kUp;
   constexpr uint32_t kShape = ptx::nvfp4_instruction_descriptor(kMmaRows, Tile::kColumns);
@@ -18,6 +22,7 @@ __device__ void multiply_stage(typename Tile::Shared& shared, int index, uint32_
   // Gathered scales lie by groups of 8 lines and then by steps, not the other way round.
   constexpr int kSfaGroup = Tile::kGathers ? 512 : 128, kSfaStep = Tile::kGathers ? 128 : 512;
 
+  const int index = at.stage;
   const auto& stage = shared.stages[index];
   const auto a = MatrixDescriptor::swizzled_rows(shared_address(stage.a));
   const auto b1 = MatrixDescriptor::swizzled_rows(shared_address(stage.b1));
@@ -53,13 +58,13 @@ __device__ void multiply_stage(typename Tile::Shared& shared, int index, uint32_
   }
 }
 
-template <class Tile>
+template <class Tile, class Where>
 __device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
-                               Place first) {
+                               Where first) {
   const auto commit = [](uint64_t& barrier) { ptx::tcgen05_commit(shared_address(&barrier)); };
   RingCursor<Tile::kStages> ring;
-  p.order.for_each(first, [&](Place place, uint32_t round) {
-    const int sfb_skip = place.column % kScaleBlockRows / kRowsPerScaleColumn;
+  p.order.for_each(first, [&](Where place, uint32_t round) {
+    const auto setting = mma_setting(place);
     wait(shared.sums_free, round % 2);
     walk_k<Tile>(0, p.stages, ring, [&](auto products, int k, auto at) {
       using P = decltype(products);
@@ -67,7 +72,7 @@ __device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& sha
       if (P::kUp) wait(shared.up_loaded[at.stage], at.phase);
       ptx::tcgen05_fence_after_thread_sync();
       if (ptx::elect_sync()) {
-        multiply_stage<Tile, P>(shared, at.stage, tmem, sfb_skip, /*accumulate=*/k > 0);
+        multiply_stage<Tile, P>(shared, at, tmem, setting, /*accumulate=*/k > 0);
         if ((P::kGate != P::kUp || Tile::kLead == 0) && k == p.stages - 1) {
           commit(P::kGate ? shared.gate_done : shared.up_done);
         }

@@ -51,9 +51,9 @@ struct WarpOutput {
     ptx::tcgen05_wait_ld();
   }
 
-  // `pair(i)` gives the thread's outputs i and i + 1, packed. TMA leaves out what lies beyond c.
+  // `pair(i)` gives the thread's outputs i and i + 1, packed. Returns the strip's address.
   template <class Pair>
-  __device__ void store(int strip, uint32_t first_column, Pair pair) const {
+  __device__ uint32_t stage(int strip, Pair pair) const {
     const uint32_t lane = threadIdx.x % 32, start = staging + strip * kStripBytes;
 #pragma unroll
     for (int i = 0; i < 16; i += 8) {
@@ -61,6 +61,13 @@ struct WarpOutput {
       ptx::stmatrix_x4(start + lane % 8 * 128 + swizzled * 16,
                        {pair(i), pair(i + 2), pair(i + 4), pair(i + 6)});
     }
+    return start;
+  }
+
+  // TMA leaves out what lies beyond c.
+  template <class Pair>
+  __device__ void store(int strip, uint32_t first_column, Pair pair) const {
+    const uint32_t start = stage(strip, pair);
     ptx::fence_proxy_async();
     __syncwarp();
     if (ptx::elect_sync()) {
@@ -70,6 +77,16 @@ struct WarpOutput {
     __syncwarp();
   }
 };
+
+// Before the first tile, this tells the leader that this CTA's TMEM has been allocated.
+template <class Shared>
+__device__ void free_sums(Shared& shared) {
+  ptx::tcgen05_fence_before_thread_sync();
+  __syncwarp();
+  if (ptx::elect_sync()) {
+    ptx::mbarrier_arrive_relaxed_cluster(ptx::mapa(shared_address(&shared.sums_free), kLeader));
+  }
+}
 
 template <class Tile>
 __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
@@ -82,12 +99,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
   ptx::griddepcontrol_wait();
   const typename Tile::Op::Epilogue epilogue(p.epilogue, 1.0f, 0);
   p.order.for_each(first, [&](Place place, uint32_t round) {
-    // For the first tile, this tells the leader that this CTA's TMEM has been allocated.
-    ptx::tcgen05_fence_before_thread_sync();
-    __syncwarp();
-    if (ptx::elect_sync()) {
-      ptx::mbarrier_arrive_relaxed_cluster(ptx::mapa(shared_address(&shared.sums_free), kLeader));
-    }
+    free_sums(shared);
     const auto row = [&](int g) {
       return Tile::kGathers && g == 3 ? p.m : Tile::row_of(place.row, rank, g) + quarter * 32;
     };

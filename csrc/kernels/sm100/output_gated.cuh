@@ -7,8 +7,8 @@ namespace nvfp4::sm100 {
 
 // The gate of the first strips is taken while the up product finishes, and of the rest in turn.
 struct GatedOutput {
-  template <class Tile, class Epilogue>
-  __device__ static void finish(const WarpOutput<Tile>& out, const Epilogue& epilogue) {
+  template <template <class> class Warp, class Tile, class Epilogue>
+  __device__ static void finish(const Warp<Tile>& out, const Epilogue& epilogue) {
     const typename Epilogue::Row rows[] = {epilogue.row(out.row(0)), epilogue.row(out.row(1))};
     Strip gate[Tile::kStrips], up[Tile::kStrips];
     const auto take_gate = [&](int s) {

@@ -33,6 +33,8 @@ struct TileOrder {
             Divisor(rows_first ? across(p) : down(p))};
   }
 
+  __device__ bool leaves_idle(uint32_t /*pair*/) const { return false; }
+
   __device__ Place locate(uint32_t index) const {
     const uint32_t sweep = inner.quotient(index), batch = outer.quotient(sweep);
     const uint32_t i = index - sweep * inner.value, j = sweep - batch * outer.value;

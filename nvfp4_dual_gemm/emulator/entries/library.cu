@@ -12,6 +12,7 @@ void emulator_entry(const emu::Arguments& in) {
   const void* call = in.pointer("call");
   Nvfp4Decision& decision = *in.pointer<Nvfp4Decision>("decision");
   check(nvfp4_choose(call, in.text("config"), &decision));
+  if (in.has("only_choose")) return;
   void* workspace = nullptr;  // It starts as NaN.
   if (decision.workspace_bytes) NVFP4_CHECK_CUDA(cudaMalloc(&workspace, decision.workspace_bytes));
   check(nvfp4_run(call, &decision, workspace, nullptr));

@@ -8,7 +8,8 @@ import torch
 from products import Product
 
 GATED_GEMM, GEMM = Product("gated_gemm", "Nvfp4", 100), Product("gemm", "Nvfp4", 100)
-GATED, PLAIN = ["256x64", "256x128", "192x128"], ["256x128", "256x256"]
+GATED = ["256x64", "256x128", "192x128", "192x256t", "384x128t"]
+PLAIN = ["256x128", "256x256", "192x256t", "192x512t", "384x256t"]
 
 gated = pytest.mark.parametrize("config", GATED)
 plain = pytest.mark.parametrize("config", PLAIN)
@@ -32,7 +33,7 @@ def test_factors_and_output_types(config, dtype, alphas):
 @gated
 @pytest.mark.parametrize(("gelu", "limit"), [(False, math.inf), (True, math.inf), (False, 1.5)])
 def test_gates_with_a_factor_for_each_row(config, gelu, limit):
-    m = 512 if config == "192x128" else 281
+    m = {"192x128": 512, "192x256t": 181, "384x128t": 681}.get(config, 281)
     GATED_GEMM.check(m, 200, 1088, config=config, gelu=gelu, limit=limit, row_factors=True, sms=4)
 
 
@@ -41,7 +42,8 @@ def test_gates_with_a_factor_for_each_row(config, gelu, limit):
 @pytest.mark.parametrize("seed", [None, 1])
 def test_gemm_with_a_bias_and_factors_on_several_tiles_a_pair(config, dtype, seed):
     options = {"bias": True, "row_factors": True, "alphas": (torch.tensor(0.3), 1.0)}
-    GEMM.check(300, 600, 2112, config=config, dtype=dtype, seed=seed, sms=4, **options)
+    m = 170 if config.startswith("192") else 300
+    GEMM.check(m, 600, 2112, config=config, dtype=dtype, seed=seed, sms=4, **options)
 
 
 @plain
