@@ -98,13 +98,14 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   auto& shared = *reinterpret_cast<typename Tile::Shared*>(shared_bytes);
   const int warp = ptx::warp_index(), rank = blockIdx.x % kPairCtas;
+  if (p.order.leaves_idle(blockIdx.x / kPairCtas)) return;
 
   // Past the wait for this cluster barrier, the other CTA is running and its barriers are ready.
   if (warp == kMmaWarp && ptx::elect_sync()) init_barriers(shared, rank);
   __syncwarp();
   ptx::cluster_arrive_relaxed();
 
-  const Place first = p.order.locate(blockIdx.x / kPairCtas);
+  const auto first = p.order.locate(blockIdx.x / kPairCtas);
   uint32_t tmem = 0;
   if (warp == kLoadWarp) {
     run_loader<Tile>(p, shared, first, rank);
@@ -116,7 +117,7 @@ __global__ void __cluster_dims__(kPairCtas) __launch_bounds__(kThreads, 1)
     // No sooner: the next kernel could take the TMEM and then wait for this one.
     ptx::griddepcontrol_launch_dependents();
     if (warp != kMmaWarp) {
-      if (Tile::kGathers) clear_idle_lanes(shared);
+      if constexpr (Tile::kGathers) clear_idle_lanes(shared);
       run_epilogue<Tile>(p, shared, tmem, first, rank, warp);
     } else if (rank == kLeader) {
       // An allocation starts at lane 0, which ptxas cannot know. So this address gets a uniform
@@ -345,8 +346,8 @@ __device__ void clear_idle_lanes(Shared& shared) {
   ptx::fence_release_shared_cluster();
 }
 
-template <class Tile>
-__device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared, Place first,
+template <class Tile, class Where>
+__device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared, Where first,
                            int rank) {
   ptx::griddepcontrol_wait();
   ptx::cluster_wait();
@@ -356,7 +357,7 @@ __device__ void run_loader(const Params<Tile>& p, typename Tile::Shared& shared,
   RingCursor<Tile::kStages> ring;
   ring.advance();
 
-  p.order.for_each(first, [&](Place place, uint32_t round) {
+  p.order.for_each(first, [&](Where place, uint32_t round) {
     walk_k<Tile>(round == 0 ? 1 : 0, p.stages, ring, [&](auto products, int k, auto at) {
       using P = decltype(products);
       if (P::kGate) wait(shared.stage_free[at.stage], at.phase ^ 1);
@@ -379,11 +380,15 @@ SOURCES["kernels/sm100/multiply.cuh"] = r"""
 
 namespace nvfp4::sm100 {
 
+// All that a tile's MMAs need of its place: the scale columns before its rows in their block.
+__device__ inline int mma_setting(Place place) {
+  return place.column % kScaleBlockRows / kRowsPerScaleColumn;
+}
+
 // Issues one stage's scale copies and MMAs. Each copy stands just before the first MMA to need it.
-// `sfb_skip` is the number of scale columns that lie before the tile's rows in their block.
 template <class Tile, class Products>
-__device__ void multiply_stage(typename Tile::Shared& shared, int index, uint32_t tmem,
-                               int sfb_skip, bool accumulate) {
+__device__ void multiply_stage(typename Tile::Shared& shared, RingCursor<Tile::kStages> at,
+                               uint32_t tmem, int sfb_skip, bool accumulate) {
   using ptx::Collector, ptx::MatrixDescriptor;
   constexpr bool kGate = Products::kGate, kUp = Products::kUp;
   constexpr uint32_t kShape = ptx::nvfp4_instruction_descriptor(kMmaRows, Tile::kColumns);
@@ -391,6 +396,7 @@ __device__ void multiply_stage(typename Tile::Shared& shared, int index, uint32_
   // Gathered scales lie by groups of 8 lines and then by steps, not the other way round.
   constexpr int kSfaGroup = Tile::kGathers ? 512 : 128, kSfaStep = Tile::kGathers ? 128 : 512;
 
+  const int index = at.stage;
   const auto& stage = shared.stages[index];
   const auto a = MatrixDescriptor::swizzled_rows(shared_address(stage.a));
   const auto b1 = MatrixDescriptor::swizzled_rows(shared_address(stage.b1));
@@ -426,13 +432,13 @@ __device__ void multiply_stage(typename Tile::Shared& shared, int index, uint32_
   }
 }
 
-template <class Tile>
+template <class Tile, class Where>
 __device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
-                               Place first) {
+                               Where first) {
   const auto commit = [](uint64_t& barrier) { ptx::tcgen05_commit(shared_address(&barrier)); };
   RingCursor<Tile::kStages> ring;
-  p.order.for_each(first, [&](Place place, uint32_t round) {
-    const int sfb_skip = place.column % kScaleBlockRows / kRowsPerScaleColumn;
+  p.order.for_each(first, [&](Where place, uint32_t round) {
+    const auto setting = mma_setting(place);
     wait(shared.sums_free, round % 2);
     walk_k<Tile>(0, p.stages, ring, [&](auto products, int k, auto at) {
       using P = decltype(products);
@@ -440,7 +446,7 @@ __device__ void run_multiplier(const Params<Tile>& p, typename Tile::Shared& sha
       if (P::kUp) wait(shared.up_loaded[at.stage], at.phase);
       ptx::tcgen05_fence_after_thread_sync();
       if (ptx::elect_sync()) {
-        multiply_stage<Tile, P>(shared, at.stage, tmem, sfb_skip, /*accumulate=*/k > 0);
+        multiply_stage<Tile, P>(shared, at, tmem, setting, /*accumulate=*/k > 0);
         if ((P::kGate != P::kUp || Tile::kLead == 0) && k == p.stages - 1) {
           commit(P::kGate ? shared.gate_done : shared.up_done);
         }
@@ -504,9 +510,9 @@ struct WarpOutput {
     ptx::tcgen05_wait_ld();
   }
 
-  // `pair(i)` gives the thread's outputs i and i + 1, packed. TMA leaves out what lies beyond c.
+  // `pair(i)` gives the thread's outputs i and i + 1, packed. Returns the strip's address.
   template <class Pair>
-  __device__ void store(int strip, uint32_t first_column, Pair pair) const {
+  __device__ uint32_t stage(int strip, Pair pair) const {
     const uint32_t lane = threadIdx.x % 32, start = staging + strip * kStripBytes;
 #pragma unroll
     for (int i = 0; i < 16; i += 8) {
@@ -514,6 +520,13 @@ struct WarpOutput {
       ptx::stmatrix_x4(start + lane % 8 * 128 + swizzled * 16,
                        {pair(i), pair(i + 2), pair(i + 4), pair(i + 6)});
     }
+    return start;
+  }
+
+  // TMA leaves out what lies beyond c.
+  template <class Pair>
+  __device__ void store(int strip, uint32_t first_column, Pair pair) const {
+    const uint32_t start = stage(strip, pair);
     ptx::fence_proxy_async();
     __syncwarp();
     if (ptx::elect_sync()) {
@@ -523,6 +536,16 @@ struct WarpOutput {
     __syncwarp();
   }
 };
+
+// Before the first tile, this tells the leader that this CTA's TMEM has been allocated.
+template <class Shared>
+__device__ void free_sums(Shared& shared) {
+  ptx::tcgen05_fence_before_thread_sync();
+  __syncwarp();
+  if (ptx::elect_sync()) {
+    ptx::mbarrier_arrive_relaxed_cluster(ptx::mapa(shared_address(&shared.sums_free), kLeader));
+  }
+}
 
 template <class Tile>
 __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& shared, uint32_t tmem,
@@ -535,12 +558,7 @@ __device__ void run_epilogue(const Params<Tile>& p, typename Tile::Shared& share
   ptx::griddepcontrol_wait();
   const typename Tile::Op::Epilogue epilogue(p.epilogue, 1.0f, 0);
   p.order.for_each(first, [&](Place place, uint32_t round) {
-    // For the first tile, this tells the leader that this CTA's TMEM has been allocated.
-    ptx::tcgen05_fence_before_thread_sync();
-    __syncwarp();
-    if (ptx::elect_sync()) {
-      ptx::mbarrier_arrive_relaxed_cluster(ptx::mapa(shared_address(&shared.sums_free), kLeader));
-    }
+    free_sums(shared);
     const auto row = [&](int g) {
       return Tile::kGathers && g == 3 ? p.m : Tile::row_of(place.row, rank, g) + quarter * 32;
     };
@@ -561,8 +579,8 @@ namespace nvfp4::sm100 {
 
 // The gate of the first strips is taken while the up product finishes, and of the rest in turn.
 struct GatedOutput {
-  template <class Tile, class Epilogue>
-  __device__ static void finish(const WarpOutput<Tile>& out, const Epilogue& epilogue) {
+  template <template <class> class Warp, class Tile, class Epilogue>
+  __device__ static void finish(const Warp<Tile>& out, const Epilogue& epilogue) {
     const typename Epilogue::Row rows[] = {epilogue.row(out.row(0)), epilogue.row(out.row(1))};
     Strip gate[Tile::kStrips], up[Tile::kStrips];
     const auto take_gate = [&](int s) {
@@ -651,13 +669,14 @@ Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*varia
                    sizeof(typename Tile::Shared));
 }
 
+inline constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965, kLaunchUs = 4.3;
+
 // A stage takes as long as the slower of its loads and its MMAs, at published B200 rates. Configs
 // that differ only in their lead tie, and the first that is listed wins.
 template <class Tile>
 Estimate estimate(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const int64_t tiles = TileOrder<Tile>::count(p);
   if (tiles > INT32_MAX || (Tile::kGathers && (p.l > 1 || p.m % kScaleBlockRows))) return {};
-  constexpr double kFillBytesPerCycle = 58, kCyclesPerUs = 1965, kLaunchUs = 4.3;
   const double stage = std::max((Tile::kGateBytes + Tile::kUpBytes) / kFillBytesPerCycle,
                                 2.0 * Tile::kProductCycles);
   const int64_t waves = (tiles - 1) / resident_pairs(gpu.sms) + 1;
@@ -750,6 +769,8 @@ struct TileOrder {
     return {uint32_t(count(p)), rows_first, Divisor(rows_first ? down(p) : across(p)),
             Divisor(rows_first ? across(p) : down(p))};
   }
+
+  __device__ bool leaves_idle(uint32_t /*pair*/) const { return false; }
 
   __device__ Place locate(uint32_t index) const {
     const uint32_t sweep = inner.quotient(index), batch = outer.quotient(sweep);
@@ -1614,6 +1635,7 @@ constexpr bool kHasOrder = std::is_same_v<typename Op::Order, Order>;
 // kernels/portable/parts.cuh
 namespace nvfp4::portable {
 
+template <bool kAligned>
 struct PackedTokens;
 template <class Tokens>
 struct WideTokens;
@@ -1628,9 +1650,9 @@ struct LinearOutput;
 template <class Op>
 struct Parts {
 	using Tokens = typename Op::Tokens;
-	static_assert(kHasOrder<Op, Dense> || !Tokens::kPacked, "only 16-bit tokens can be gathered");
 
-	using TokenFeed = std::conditional_t<Tokens::kPacked, PackedTokens, WideTokens<Tokens>>;
+	using TokenFeed =
+			std::conditional_t<Tokens::kPacked, PackedTokens<kHasOrder<Op, Dense>>, WideTokens<Tokens>>;
 	using Tiles =
 			std::conditional_t<kHasOrder<Op, Dense>, DenseTiles,
 			std::conditional_t<kHasOrder<Op, Routed>, RoutedTiles, UnsortedTiles>>;
@@ -2182,6 +2204,7 @@ __device__ inline void griddepcontrol_launch_dependents() {
 // kernels/portable/tokens_packed.cuh
 namespace nvfp4::portable {
 
+template <bool kAligned>
 struct PackedTokens {
 	struct Stage {
 		OctetCodes codes;
@@ -2198,9 +2221,10 @@ struct PackedTokens {
 			ptx::cp_async(to.codes[copied_to(i / 4)], codes + i * p.a.row_stride_bytes,
 					first + i + lane / 8 < tile.rows && k + lane % 8 * 32 < p.k);
 		}
-		const char* scales = scales_of(p.a, tile.batch, k) + uint64_t{row / 128 * 8} * p.k;
+		const u32 own = kAligned ? row : row + lane % 8, skip = kAligned ? lane % 8 * 16 : 0;
+		const char* scales = scales_of(p.a, tile.batch, k) + uint64_t{own / 128 * 8} * p.k;
 		ptx::cp_async(to.scales[lane],
-				scales + (scale_word_offset(row) + lane % 8 * 16 + lane / 8 * kScaleBlockBytes),
+				scales + (scale_word_offset(own) + skip + lane / 8 * kScaleBlockBytes),
 				first + lane % 8 < tile.rows && k + lane / 8 * kScaleBlockK < p.k);
 	}
 
