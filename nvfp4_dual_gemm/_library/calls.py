@@ -199,9 +199,12 @@ def quantized_product(
     return Call(QUANTIZED_GATED_GEMM, call.end, _quantized(*call.outputs[0][0]))
 
 
-def quantized_experts(tensors: Tensors, *options: Any) -> Call | None:
-    """As `experts`, which also takes these options."""
-    call = experts({name: tensors[name] for name in EXPERTS_TENSORS[:-1]}, *(*options, None))
+def quantized_experts(
+    tensors: Tensors, first_expert: int, activation: str, limit: float | None, all_experts: int
+) -> Call | None:
+    """None if `x` must be copied first."""
+    plain = {name: tensors[name] for name in EXPERTS_TENSORS[:-1]}
+    call = experts(plain, first_expert, activation, limit, all_experts, takes_fp8=None)
     inputs = {name: tensors[name] for name in INPUT_TENSORS}
     rules.require_expert_inputs(inputs, tensors["gate"], tensors["up"])
     for name, factors in inputs.items():

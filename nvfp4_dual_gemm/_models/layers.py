@@ -51,7 +51,7 @@ class FusedMLP(NVFP4SwiGLU):
         self.form, self.down_proj = form, down
         self.quantize_input = inputs[0].requested_input
 
-    def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
+    def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:  # type: ignore[override]
         (x,) = (*args, *kwargs.values())  # Each model has its own name for it.
         return self.down_proj(super().forward(x, into=self.down_proj))
 
