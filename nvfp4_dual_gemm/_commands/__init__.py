@@ -41,10 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _kind_of_check(parser: argparse.ArgumentParser, options: dict[str, object]) -> str:
     """The module that runs it. The options that it does not take are removed."""
-    if options["target"] and not (options["library"] and options["emulate"]):
-        parser.error("--target needs --library and --emulate")
+    if options["target"] and not options["emulate"]:
+        parser.error("--target needs --emulate")
     if not options.pop("library"):
-        del options["target"]
         return "check"
     for name in ("file", "source", "lenient"):
         if options.pop(name):
@@ -127,7 +126,7 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="check every operation and config of the library, by default on three small shapes",
     )
-    check.add_argument("--target", help="the GPU to emulate for --library (default: 100a)")
+    check.add_argument("--target", help="the GPU to emulate, such as 120f (default: 100a)")
     for each in (check, cost):
         each.add_argument(
             "--source",

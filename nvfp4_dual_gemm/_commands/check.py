@@ -1,6 +1,5 @@
 """`check`: holds a kernel to the reference, shape by shape."""
 
-import functools
 import sys
 import textwrap
 import time
@@ -10,14 +9,15 @@ from pathlib import Path
 
 import torch
 
-from nvfp4_dual_gemm._bench.kernels import Kernel, load_kernel
+from nvfp4_dual_gemm._bench.kernels import Data, Kernel, load_kernel
 from nvfp4_dual_gemm._bench.shapes import RANKED, SEED, TESTED, Shape
 from nvfp4_dual_gemm._commands.memory import require_room
 from nvfp4_dual_gemm._paths import reference
-from nvfp4_dual_gemm.emulator import custom_kernel
+from nvfp4_dual_gemm.emulator import api
 from nvfp4_dual_gemm.emulator.submitted import process
 
 _EMULATOR = "the Blackwell emulator"
+_ARCHES = {"100a": 100, "120f": 120}
 
 
 def run(
@@ -26,6 +26,7 @@ def run(
     emulate: bool,
     source: Path | None,
     lenient: bool,
+    target: str | None,
 ) -> bool:
     shapes = shapes or TESTED + RANKED
     on_gpu = not emulate and torch.cuda.is_available()
@@ -34,11 +35,18 @@ def run(
     if not emulate:
         place = torch.cuda.get_device_name() if on_gpu else "the CPU"
         return _check_all(load_kernel(file), shapes, place)
+    if (target := target or "100a") not in _ARCHES:
+        raise RuntimeError(f"--target must be one of {', '.join(_ARCHES)} here, but is {target}")
+    arch = _ARCHES[target]
     if file is None:
-        kernel = functools.partial(custom_kernel, source=source, strict=not lenient)
+
+        def kernel(data: Data) -> torch.Tensor:
+            api.run(data, source=source, strict=not lenient, arch=arch)
+            return data[-1]
+
         return _check_all(kernel, shapes, _EMULATOR)
     print(f"loading {file.name}; a first build takes a minute or two", file=sys.stderr)
-    with process.loaded(file, load_kernel, strict=not lenient) as submission:
+    with process.loaded(file, load_kernel, strict=not lenient, arch=arch) as submission:
         return _check_all(lambda data: submission.run(data)[0], shapes, _EMULATOR)
 
 

@@ -111,6 +111,14 @@ def test_the_file_for_geforce_alone(tmp_path, monkeypatch):
     assert alone.targets() == ["120f"]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
+def test_the_file_for_geforce_runs_in_the_emulator(tmp_path):
+    file = str(tmp_path / "geforce.py")
+    assert main(["bundle", "--target", "120f", "--output", file]) == 0
+    assert main(["check", "--emulate", "--target", "120f", file, "--shape", "257x520x1088x2"]) == 0
+
+
 def test_a_target_never_replaces_the_file_for_any_gpu(copy, capsys):
     before = _paths.SUBMISSION.read_bytes()
     assert main(["bundle", "--target", "100a"]) == 1

@@ -1,4 +1,4 @@
-"""Gives this process an emulated B200, for good. Only a process made for one file may call this."""
+"""Gives this process an emulated GPU, for good. Only a process made for one file may call this."""
 
 import contextlib
 import functools
@@ -45,15 +45,34 @@ _B200 = SimpleNamespace(
     shared_memory_per_block_optin=227 << 10,
     shared_memory_per_multiprocessor=228 << 10,
 )
+_RTX_5090 = SimpleNamespace(
+    name="NVIDIA GeForce RTX 5090",
+    major=12,
+    minor=0,
+    multi_processor_count=170,
+    max_threads_per_multi_processor=1536,
+    warp_size=32,
+    total_memory=32 << 30,
+    L2_cache_size=96 << 20,
+    shared_memory_per_block=48 << 10,
+    shared_memory_per_block_optin=99 << 10,
+    shared_memory_per_multiprocessor=100 << 10,
+)
+_GPUS = {100: _B200, 120: _RTX_5090}
 
 
 class Submission:
     """A file's custom_kernel, on the emulated GPU."""
 
     def __init__(
-        self, file: Path, load: Callable[[Path], Any], device: binding.Device, strict: bool
+        self,
+        file: Path,
+        load: Callable[[Path], Any],
+        device: binding.Device,
+        strict: bool,
+        arch: int,
     ) -> None:
-        self._file, self._device, self._strict = file, device, strict
+        self._file, self._device, self._strict, self._arch = file, device, strict, arch
         self._kernel, _ = self._watch(functools.partial(load, file))
 
     def run(self, data: Data) -> tuple[Any, Report]:
@@ -75,7 +94,7 @@ class Submission:
     def _watch(
         self, action: Callable[[], Any], memory: Sequence[binding.Memory] = ()
     ) -> tuple[Any, Report]:
-        self._device.begin()
+        self._device.begin(self._arch)
         self._device.map(memory)
         try:
             result = action()
@@ -107,26 +126,28 @@ class Submission:
 
 
 @contextlib.contextmanager
-def loaded(file: Path, load: Callable[[Path], Any], strict: bool) -> Iterator[Submission]:
+def loaded(
+    file: Path, load: Callable[[Path], Any], strict: bool, arch: int = 100
+) -> Iterator[Submission]:
     """`load` imports the file and returns its custom_kernel."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     library = toolkit.runtime()
-    with toolkit.installed(library, file):
+    with toolkit.installed(library, file, arch):
         device = binding.Device(library)
         device.attach_to_torch()
-        _answer_as_a_b200()
+        _answer_as(_GPUS[arch])
         _build_quietly()
         sys.modules.update(dict.fromkeys(_OTHER_LANGUAGES))  # type: ignore[arg-type]
-        yield Submission(file, load, device, strict)
+        yield Submission(file, load, device, strict, arch)
 
 
-def _answer_as_a_b200() -> None:
+def _answer_as(gpu: SimpleNamespace) -> None:
     queue = SimpleNamespace(cuda_stream=0, synchronize=lambda: None)
     answers = {
         "is_available": True,
         "device_count": 1,
         "current_device": 0,
-        "get_device_properties": _B200,
+        "get_device_properties": gpu,
         "current_stream": queue,
         "default_stream": queue,
         "device": contextlib.nullcontext(),

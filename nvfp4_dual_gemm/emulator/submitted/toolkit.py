@@ -60,11 +60,11 @@ def runtime() -> Path:
 
 
 @contextlib.contextmanager
-def installed(library: Path, file: Path) -> Iterator[None]:
+def installed(library: Path, file: Path, arch: int) -> Iterator[None]:
     """Points the environment at `library`, and at a folder for what `file` builds."""
     link = [*build.WRAP_FLAGS, "-Wl,--push-state,--no-as-needed", str(library), "-Wl,--pop-state"]
     files = {
-        "identity": f"{file} {os.environ.get('CPATH')}",
+        "identity": f"{file} {arch} {os.environ.get('CPATH')}",
         "bin/emulated-g++": _LINKER.format(
             link=f'{shlex.join(link)} "-L${{0%/*}}/../lib"', compiler=shlex.quote(build.compiler())
         ),
@@ -89,11 +89,11 @@ def installed(library: Path, file: Path) -> Iterator[None]:
         os.environ |= {
             "CUDA_HOME": str(build.toolkit()[0]),
             "PYTORCH_NVCC": shlex.quote(str(build.nvcc())),
-            "NVCC_APPEND_FLAGS": " ".join(target_flags(100)),
+            "NVCC_APPEND_FLAGS": " ".join(target_flags(arch)),
             "CXX": "emulated-g++",
             "PATH": extended("PATH", folder / "bin", sysconfig.get_path("scripts")),
             "CPLUS_INCLUDE_PATH": extended("CPLUS_INCLUDE_PATH", *from_pip, folder / "include"),
-            "TORCH_CUDA_ARCH_LIST": "10.0",
+            "TORCH_CUDA_ARCH_LIST": f"{arch // 10}.0",
             "TORCH_EXTENSIONS_DIR": str(folder / "built"),
         }
         yield

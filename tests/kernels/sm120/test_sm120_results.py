@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import cases
+from nvfp4_dual_gemm._commands import main
 from nvfp4_dual_gemm.emulator import api
 from products import SOFTWARE_WGMMA, Product
 from sources import edited
@@ -53,6 +54,12 @@ def test_what_an_rtx_5090_chooses(shape, words):
     run = kernel(sms=None, clusters=[0])
     (launch,) = run(cases.random_data(*shape)).launches
     assert words in launch["kernel"]
+
+
+def test_the_command_takes_the_target(capsys):
+    check = ["check", "--emulate", "--shape", "129x136x320", "--target"]
+    assert (main([*check, "120f"]), main([*check, "90a"])) == (0, 1)
+    assert "must be one of 100a, 120f here, but is 90a" in capsys.readouterr().err
 
 
 @every_config

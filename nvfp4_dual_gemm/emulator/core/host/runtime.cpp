@@ -35,7 +35,8 @@ std::string embedded_ptx(const void* wrapper) {
     const std::string_view payload(at + entry.header_bytes, entry.payload_bytes);
     at += entry.header_bytes + entry.payload_bytes;
     if (entry.kind != Entry::kPtx) continue;
-    if (chosen.empty() || payload.find(".target sm_100a") != payload.npos) chosen = payload;
+    const auto is_for = [&](const char* target) { return payload.find(target) != payload.npos; };
+    if (chosen.empty() || is_for(".target sm_100a") || is_for(".target sm_120f")) chosen = payload;
   }
   const size_t start = chosen.find(".version");
   if (start == chosen.npos)
