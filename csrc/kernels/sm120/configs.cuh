@@ -11,23 +11,26 @@
 namespace nvfp4::sm120 {
 
 // As codes_map and scales_map, for this kernel's shorter stage.
-inline OperandMaps operand_maps(const Operand& x, int rows, int k, int batches, int box_rows) {
+inline OperandMaps operand_maps(const Operand& x, int rows, int scale_rows, int k, int batches,
+                                int box_rows) {
   const int64_t block_row_bytes = int64_t{k / kScaleBlockK} * kScaleBlockBytes;
   return {encode_tensor_map(x.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, {k / 2, rows, batches},
                             {x.row_stride_bytes, x.batch_stride_bytes}, {kStageRowBytes, box_rows},
                             CU_TENSOR_MAP_SWIZZLE_64B),
           encode_tensor_map(x.scales, CU_TENSOR_MAP_DATA_TYPE_INT64, 8,
-                            {block_row_bytes / 8, ceil_div(rows, kScaleBlockRows), batches},
+                            {block_row_bytes / 8, ceil_div(scale_rows, kScaleBlockRows), batches},
                             {block_row_bytes, x.scales_batch_stride_bytes},
                             {kStageScaleElements, 1}, CU_TENSOR_MAP_SWIZZLE_NONE)};
 }
 
 template <class Tile>
 Plan plan_tiles(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*variant*/) {
+  int scale_rows = p.m;
+  if constexpr (Tile::kRouted) scale_rows = p.most_runs(Tile::kRows) * kScaleBlockRows;
   const typename Tile::Params params{
-      {operand_maps(p.b1, p.n, p.k, p.l, Tile::kColumns),
-       operand_maps(p.b2, p.n, p.k, p.l, Tile::kColumns)},
-      operand_maps(p.a, p.m, p.k, Tile::kRouted ? 1 : p.l, Tile::kRows),
+      {operand_maps(p.b1, p.n, p.n, p.k, p.l, Tile::kColumns),
+       operand_maps(p.b2, p.n, p.n, p.k, p.l, Tile::kColumns)},
+      operand_maps(p.a, p.m, scale_rows, p.k, Tile::kRouted ? 1 : p.l, Tile::kRows),
       Tile::Order::of(p),
       uint32_t(ceil_div(p.k, kStageK)),
       Tile::output(p),

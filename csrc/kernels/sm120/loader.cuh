@@ -15,11 +15,11 @@ inline constexpr int kStageScaleElements = kStageScaleBytes / 8;
 
 template <int kRows>
 __device__ void load(OperandStage<kRows>& to, const OperandMaps& maps, uint32_t k, uint32_t row,
-                     uint32_t batch, uint32_t barrier) {
+                     uint32_t scale_row, uint32_t batch, uint32_t barrier) {
   ptx::tma_load_cta(shared_address(to.codes), maps.codes, {k * kStageRowBytes, row, batch},
                     barrier);
   ptx::tma_load_cta(shared_address(to.scales), maps.scales,
-                    {k * kStageScaleElements, row / kScaleBlockRows, batch}, barrier);
+                    {k * kStageScaleElements, scale_row / kScaleBlockRows, batch}, barrier);
 }
 
 template <class Tile>
@@ -35,9 +35,12 @@ __device__ void run_loader(const typename Tile::Params& p, typename Tile::Shared
       __syncwarp();
       if (!ptx::elect_sync()) continue;
       ptx::mbarrier_arrive_expect_tx(loaded, sizeof stage);
-      load(stage.sides[0], p.sides[0], k, tile.column, tile.batch, loaded);
-      load(stage.sides[1], p.sides[1], k, tile.column + Tile::kSecondSide, tile.batch, loaded);
-      load(stage.tokens, p.tokens, k, tile.row, Tile::kRouted ? 0 : tile.batch, loaded);
+      for (int side : {0, 1}) {
+        const uint32_t row = tile.column + side * Tile::kSecondSide;
+        load(stage.sides[side], p.sides[side], k, row, row, tile.batch, loaded);
+      }
+      load(stage.tokens, p.tokens, k, tile.row, p.scale_row(index, tile),
+           Tile::kRouted ? 0 : tile.batch, loaded);
     }
   }
 }

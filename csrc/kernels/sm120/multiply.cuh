@@ -20,12 +20,12 @@ class Multiplier {
  public:
   using Sums = StripSums<Tile::kOctets>[Tile::kStrips];
 
-  __device__ Multiplier(uint32_t warp, const Place& tile)
+  __device__ Multiplier(uint32_t warp, const Place& tile, uint32_t scale_row)
       : row(warp / kWarpsAcross * 8 * Tile::kOctets),
         column(warp % kWarpsAcross * kStripColumns * Tile::kStrips) {
     const uint32_t lane = threadIdx.x % 32;
     token_codes_ = Tile::Tokens::offset(row + lane % 8, lane / 8);
-    token_scales_ = scale_word_offset(tile.row + row + lane / 4);
+    token_scales_ = scale_word_offset(scale_row + row + lane / 4);
     weight_codes_ = Tile::Weights::offset(column + strip_column(lane % 8, lane / 8 % 2), lane / 16);
     for (int side = 0; side < 2; ++side) {
       const uint32_t first = tile.column + side * Tile::kSecondSide + column;
@@ -100,7 +100,7 @@ __device__ void run_multiplier(const typename Tile::Params& p, typename Tile::Sh
   for (uint32_t index = blockIdx.x, tiles = p.order.size(); index < tiles; index += gridDim.x) {
     const Place tile = p.order.locate(index);
     const typename Tile::Epilogue epilogue(p.output.epilogue, 1.0f, Tile::kRouted ? tile.batch : 0);
-    const Multiplier<Tile> own(warp, tile);
+    const Multiplier<Tile> own(warp, tile, p.scale_row(index, tile));
     // A warp with no tokens leaves its scheduler's tensor core to the warp above.
     const bool has_tokens = own.row < tile.rows;
 

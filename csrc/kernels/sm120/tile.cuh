@@ -70,6 +70,12 @@ struct TileConfig : StripTile<Op, kRows, kColumns> {
     typename TileConfig::Order order;
     uint32_t stages;  // Along K. The last is padded with zeros.
     typename TileConfig::Output output;
+
+    // Where the scales of a tile's first token lie. Each run of an expert's starts a block.
+    __device__ uint32_t scale_row(uint32_t index, const Place& tile) const {
+      if constexpr (TileConfig::kRouted) return order.across.quotient(index) * kScaleBlockRows;
+      return tile.row;
+    }
   };
 };
 

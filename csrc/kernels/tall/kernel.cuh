@@ -59,24 +59,18 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasPerSm)
   ptx::griddepcontrol_launch_dependents();
   if (blockIdx.x >= p.order.size()) return;
 
-  Feed<Tile> feed(p);
-  StripShare requested;
-  feed.aim(p.order.locate(blockIdx.x));
-  feed.request(0, buffers[0], requested);
-
+  StripShare requested = request<Tile>(p, blockIdx.x, 0, buffers[0]);
   for (uint32_t index = blockIdx.x, buffer = 0; index < p.order.size(); index += gridDim.x) {
-    const uint32_t rows = feed.rows();
+    const uint32_t rows = p.order.locate(index).rows;
     StripSums<Tile::kOctets> sums = {};
     uint32_t k = 0;  // Of the latest request.
 #pragma unroll 1
     do {
       const StripShare weights = requested;
       k = k + kStageK < p.k ? k + kStageK : 0;
-      // After the last tile there is none to aim at, and one stage is requested in vain.
-      if (k == 0 && index + gridDim.x < p.order.size()) feed.aim(p.order.locate(index + gridDim.x));
-      ptx::cp_async_wait<0>();
-      __syncthreads();
-      feed.request(k, buffers[buffer ^ 1], requested);
+      // After the last tile there is no next, and one stage is requested in vain.
+      const bool moves_on = k == 0 && index + gridDim.x < p.order.size();
+      requested = request<Tile>(p, index + moves_on * gridDim.x, k, buffers[buffer ^ 1]);
       multiply<Tile>(sums, weights, buffers[buffer], rows);
       buffer ^= 1;
     } while (k);

@@ -41,10 +41,10 @@ def test_bf16_keeps_its_whole_range(power):
 @pytest.mark.parametrize(
     ("file", "old", "new"),
     [
-        pytest.param("kernel", "__syncthreads();", "", id="no_barrier"),
+        pytest.param("feed", "__syncthreads();", "", id="no_barrier"),
         pytest.param("kernel", "ptx::griddepcontrol_wait();", "", id="reads_too_soon"),
-        pytest.param("feed", "p_.output.n - 2", "~0u", id="rows_past_n"),
-        pytest.param("feed", "p_.k - 32", "~0u", id="weights_past_k"),
+        pytest.param("feed", "p.output.n - 2", "~0u", id="rows_past_n"),
+        pytest.param("feed", "p.k - 32", "~0u", id="weights_past_k"),
     ],
 )
 def test_a_broken_kernel_is_caught(tmp_path, file, old, new):
