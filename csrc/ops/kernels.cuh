@@ -11,6 +11,7 @@
 #include "kernels/sm100/library_parts.cuh"
 #elif NVFP4_HAS_FP4_MMA_SYNC
 #include "kernels/sm120/configs.cuh"
+#include "orders/routed_tiles.cuh"
 #endif
 
 #if !NVFP4_HAS_WGMMA

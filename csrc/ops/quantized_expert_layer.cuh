@@ -46,6 +46,9 @@ class QuantizedExpertLayer {
         blackwell_config<192, 256>("192x256t"),
         blackwell_config<192, 512>("192x512t"),
         blackwell_config<384, 256>("384x256t"),
+#elif NVFP4_HAS_FP4_MMA_SYNC
+        geforce_config<32, 64>("32x64"),     geforce_config<64, 64>("64x64"),
+        geforce_config<128, 128>("128x128"),
 #endif
         portable_config<8>("mma8"),
         portable_config<24>("mma24"),
@@ -122,6 +125,13 @@ class QuantizedExpertLayer {
              sm100::swapped_config<Last, kHeight, kWidth>(name)},
             run_scale_pitch(kHeight),
             /*encodes=*/true};
+  }
+#elif NVFP4_HAS_FP4_MMA_SYNC
+  template <int kRows, int kColumns>
+  static QuantizedExpertConfig geforce_config(std::string_view name) {
+    return {{kRows, sm120::config<LibraryOperation<Routed, Hidden>, kRows, kColumns>(name),
+             sm120::config<Last, kRows, kColumns>(name)},
+            run_scale_pitch(kRows)};
   }
 #endif
 };

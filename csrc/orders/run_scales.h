@@ -1,7 +1,7 @@
 // Where the scales of routed NVFP4 tokens lie.
 //
-// tcgen05 takes scales in whole blocks. So for it, each run's start a block of their own, although
-// its codes follow those of the run before with no gap.
+// FP4 tensor cores get scales in whole blocks. So for them, each run's start a block of their own,
+// although its codes follow those of the run before with no gap.
 #pragma once
 
 #include "core/format.h"
