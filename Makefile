@@ -1,13 +1,14 @@
 # `make run` and `make test` set up .venv first. With VENV= they take the active Python as it is.
 PYTHON ?= python3
 VENV ?= .venv
+VLLM_VENV ?= .venv-vllm
 PY := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 CLI := $(PY) -m nvfp4_dual_gemm
 CUDA_SOURCES = $(shell find csrc nvfp4_dual_gemm tests -regex '.*\.\(h\|cpp\|cuh?\)')
 EMULATED_SHAPES := 256x512x256 129x464x2880x2 256x4096x7168 512x4096x7168 256x3072x4096 512x3072x7168
 needs = $(if $(VENV),$(VENV)/.installed-$(1))
 
-.PHONY: run wheel test lint format
+.PHONY: run wheel test test-vllm lint format
 .DELETE_ON_ERROR:
 
 # Checks, then times. Without a GPU that we support, emulates the Blackwell kernel instead.
@@ -31,6 +32,12 @@ wheel: $(call needs,run)
 test: $(call needs,test)
 	OMP_NUM_THREADS=1 $(PY) -m pytest -n auto --maxprocesses 8 $(PYTEST_FLAGS)
 
+# vLLM pins its own torch, so it has its own environment: 9 GB, and Python 3.11 or later.
+# Every rank imports vLLM, which takes several times as long if Python may not keep its bytecode.
+test-vllm: $(VLLM_VENV)/.installed
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	  $(VLLM_VENV)/bin/python -m pytest tests/serving $(PYTEST_FLAGS)
+
 lint: $(call needs,test)
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
@@ -49,4 +56,11 @@ $(VENV)/.installed-run: pyproject.toml
 
 $(VENV)/.installed-test: $(VENV)/.installed-run
 	$(PY) -m pip install -e '.[dev]'
+	touch $@
+
+$(VLLM_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VLLM_VENV)
+	$(VLLM_VENV)/bin/python -m pip install uv
+	$(VLLM_VENV)/bin/uv pip install --python $(VLLM_VENV) --no-cache \
+	  -e '.[models,vllm]' -e tests/serving/cpu_platform pytest
 	touch $@

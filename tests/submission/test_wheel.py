@@ -1,4 +1,4 @@
-"""The wheel and an install from git each bring one name, and work away from the checkout."""
+"""The wheel and an install from git each bring two names, and work away from the checkout."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ pytest.importorskip("hatchling")
 def run_in(site, *arguments):
     """Runs a command of the package that is installed in `site`, and nothing else may be."""
     names = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
-    assert names - {"bin"} == {"nvfp4_dual_gemm"}
+    assert names - {"bin"} == {"nvfp4_dual_gemm", "nvfp4_dual_gemm_vllm"}
     command = [sys.executable, "-m", "nvfp4_dual_gemm", *arguments]
     environment = os.environ | {"PYTHONPATH": f"{site}:{os.environ.get('PYTHONPATH', '')}"}
     return subprocess.check_output(command, cwd=site.parent, env=environment, text=True)
