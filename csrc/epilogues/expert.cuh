@@ -40,5 +40,7 @@ using SquaredRelu = OfExpert<kRowFactors, uint16_t, true>;
 // For the weighted sum over a token's experts.
 template <bool kRowFactors>
 using Unrounded = OfExpert<kRowFactors, float, false>;
+template <bool kRowFactors>
+using Rounded = OfExpert<kRowFactors, uint16_t, false>;
 
 }  // namespace nvfp4

@@ -1,5 +1,8 @@
 // An expert layer on FP8 tensor cores. Before each product, a launch rounds its tokens. The first
 // also gathers them in the order of the runs, so that TMA can load them.
+//
+// The products of down are rounded to 16 bits before their sum. In fp32, writing and reading them
+// would take a quarter of the time.
 #pragma once
 
 #include "kernels/quantize/to_fp8.cuh"
@@ -16,10 +19,8 @@ class Fp8ExpertLayer {
 
   static const std::vector<ExpertConfig<Routed>>& configs() {
     static const std::vector<ExpertConfig<Routed>> all = {
-        config<64, 128>("64x128"),
-        config<96, 128>("96x128"),
-        config<128, 128>("128x128"),
-        config<144, 64>("144x64"),
+        config<48, 1>("48x64"),   config<96, 1>("96x64"),   config<160, 1>("160x64"),
+        config<224, 2>("224x64"), config<288, 3>("288x64"),
     };
     return all;
   }
@@ -46,7 +47,7 @@ class Fp8ExpertLayer {
         up,
         to_fp8::plan(m.shared.hidden, 2ll * call.n, call.x_type, p.m, call.n, m.hidden),
         down,
-        experts::plan_sum(call, m.shared, /*sorted=*/true),
+        experts::plan_sum</*kRounded=*/true>(call, m.shared, /*sorted=*/true),
     };
     for (const Plan& plan : plans) launch(plan);
   }
@@ -57,15 +58,15 @@ class Fp8ExpertLayer {
     to_fp8::Scratch tokens, hidden;
 
     Memory(const Call& call, void* start)
-        : shared(call, start),
+        : shared(call, start, /*product_bytes=*/2),
           tokens(call.tokens * call.top, call.k, shared.end),
           hidden(call.tokens * call.top, call.n, tokens.end) {}
   };
 
-  template <int kRows, int kColumns>
+  template <int kRows, int kPasses>
   static ExpertConfig<Routed> config(std::string_view name) {
-    return {kRows, sm90_fp8::config<LibraryOperation<Routed, Hidden>, kRows, kColumns>(name),
-            sm90_fp8::config<LibraryOperation<Routed, Unrounded<true>>, kRows, kColumns>(name)};
+    return {kRows, sm90_fp8::config<LibraryOperation<Routed, Hidden>, kRows, kPasses>(name),
+            sm90_fp8::config<LibraryOperation<Routed, Rounded<true>>, kRows, kPasses>(name)};
   }
 };
 

@@ -15,9 +15,9 @@ struct Fp8Product {
   static const Configs<ScaledProblem>& configs() {
     using Op = LibraryOperation<Dense, Epilogue>;
     static const Configs<ScaledProblem> all = {
-        sm90_fp8::config<Op, 128, 128>("128x128"), sm90_fp8::config<Op, 96, 128>("96x128"),
-        sm90_fp8::config<Op, 128, 64>("128x64"),   sm90_fp8::config<Op, 64, 128>("64x128"),
-        sm90_fp8::config<Op, 64, 64>("64x64"),
+        sm90_fp8::config<Op, 64>("64x64"),      sm90_fp8::config<Op, 128>("128x64"),
+        sm90_fp8::config<Op, 176>("176x64"),    sm90_fp8::config<Op, 192, 2>("192x64"),
+        sm90_fp8::config<Op, 224, 2>("224x64"), sm90_fp8::config<Op, 256, 2>("256x64"),
     };
     return all;
   }

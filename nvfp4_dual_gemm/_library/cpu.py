@@ -140,7 +140,9 @@ def experts(
         else:
             hidden = arithmetic.gated(project("gate", expert, x[tokens]), hidden, activation, limit)
         hidden = hidden.to(x.dtype)
-        total.index_add_(0, tokens, weights[tokens, slots, None] * project("down", expert, hidden))
+        products = project("down", expert, hidden)
+        products = products.to(x.dtype).float() if in_fp8 else products
+        total.index_add_(0, tokens, weights[tokens, slots, None] * products)
     return total.to(x.dtype)
 
 

@@ -66,7 +66,7 @@ class Kernels:
         )
         if call is None:
             return self.experts(_dense_copy(x), *arguments[1:], takes_fp8=takes_fp8)
-        out = x.new_empty(call.outputs[0][0])
+        out = x.new_empty(*call.outputs[0][0])
         if call.end is None:
             return out.zero_()
         launch(calls.EXPERTS_START.pack(*addresses, out.data_ptr()) + call.end, (*tensors, out))
@@ -116,7 +116,7 @@ class Kernels:
         if call is None:
             return self._product(names, (_dense_copy(a), *tensors[1:]), options, *values)
         if out is None:
-            out = a.new_empty(call.outputs[0][0], dtype=options[0])
+            out = torch.empty(*call.outputs[0][0], dtype=options[0], device=a.device)
             addresses[-1] = out.data_ptr()
         else:
             _require_apart(out, zip(names, addresses, strict=True), call)
@@ -133,7 +133,8 @@ class Kernels:
         x = tensors[0]
         if call is None:
             return self._quantize(names, (_dense_copy(x), *tensors[1:]), value, by_token)
-        outputs = tuple([x.new_empty(shape, dtype=dtype) for shape, dtype in call.outputs])
+        device = x.device
+        outputs = tuple([torch.empty(*shape, dtype=dtype, device=device) for shape, dtype in call.outputs])
         if call.end is not None:
             addresses += [*map(Tensor.data_ptr, outputs), 0][:3]
             launch(calls.QUANTIZE_START.pack(*addresses, value) + call.end, (*tensors, *outputs))

@@ -4,12 +4,13 @@ A schema has no union of tensor and float, so each factor is an optional tensor 
 """
 
 import re
+import struct
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import has_torch_function
+from torch.overrides import has_torch_function_unary
 
 from . import cpu, gpu, gradients, rules
 from .layout import GROUP, blocked_size
@@ -47,7 +48,7 @@ def _define(schema: str, fake: Function) -> Function:
         if _is_plain_gpu_call(arguments):
             try:
                 return on_gpu(*arguments)
-            except (AttributeError, KeyError, TypeError):
+            except (AttributeError, KeyError, TypeError, struct.error):
                 pass  # An argument has the wrong type, and the dispatcher will say which.
         return operator(*arguments)
 
@@ -63,7 +64,7 @@ def _is_plain_gpu_call(arguments: tuple[Any, ...]) -> bool:
         not torch.compiler.is_compiling()
         and type(arguments[0]) is Tensor
         and arguments[0].is_cuda
-        and not has_torch_function(arguments)
+        and not has_torch_function_unary(arguments[0])
         and not torch.jit.is_tracing()
         and not gradients.are_wanted(*arguments)
     )

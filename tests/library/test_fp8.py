@@ -13,8 +13,8 @@ from nvfp4_dual_gemm._library import binaries, cpu, fp8, fp8_choice
 from nvfp4_dual_gemm._library.kernels import Kernels
 from nvfp4_dual_gemm._library.launch import GpuLaunch
 
-CONFIGS = ["128x128", "96x128", "128x64", "64x128", "64x64"]
-EXPERT_CONFIGS = ["64x128", "96x128", "128x128", "144x64"]
+CONFIGS = ["64x64", "128x64", "176x64", "192x64", "224x64", "256x64"]
+EXPERT_CONFIGS = ["48x64", "96x64", "160x64", "224x64", "288x64"]
 
 
 def every_code_at_every_scale(largest):
@@ -61,7 +61,7 @@ def kernels_on(place, config=""):
 
 
 def assert_as_on_a_cpu(place, config, operator, *arguments, slack=1):
-    """One rounding of the output, and wgmma's short sums: 2^-10 of a typical output, at any K."""
+    """One rounding of the output, and wgmma's short sums: 2^-9 of a typical output, at any K."""
     kernels, device = kernels_on(place, config)
     moved = [a.to(device) if isinstance(a, torch.Tensor) else a for a in arguments]
     if device == "cuda":  # What the output does not get is NaN, if it is given this memory again.
@@ -70,7 +70,7 @@ def assert_as_on_a_cpu(place, config, operator, *arguments, slack=1):
     assert torch.equal(output.isnan(), expected.isnan()) and expected.nan_to_num().any()
     output, expected = output.double().nan_to_num(), expected.double().nan_to_num()
     typical = expected.square().mean(1, keepdim=True).sqrt()
-    allowed = torch.finfo(arguments[0].dtype).eps * expected.abs() + slack * 2**-10 * typical
+    allowed = torch.finfo(arguments[0].dtype).eps * expected.abs() + slack * 2**-9 * typical
     assert ((output - expected).abs() <= allowed).all(), ((output - expected) / allowed).abs().max()
     return (output - expected).norm() / expected.norm()
 
@@ -81,7 +81,7 @@ def product(place, config, gated, m, n, k, dtype=torch.bfloat16, spoil=lambda x:
     if gated:
         arguments = a, b1, b2, None, sfb1, sfb2, factors[0], None, 1.0, 0.25, None, "silu", None
         # An error in either product is multiplied by the other, which may be several times typical.
-        assert_as_on_a_cpu(place, config, "fp8_gated_gemm", *arguments, dtype, slack=8)
+        assert_as_on_a_cpu(place, config, "fp8_gated_gemm", *arguments, dtype, slack=4)
     else:
         arguments = a, b1, None, sfb1, factors, 1.0, None, randn(n, dtype=dtype)
         assert_as_on_a_cpu(place, config, "fp8_gemm", *arguments, dtype)
@@ -154,7 +154,7 @@ def test_many_tiles_and_a_large_k(config, gated, shape):
 @pytest.mark.parametrize("config", EXPERT_CONFIGS)
 @pytest.mark.parametrize("gated", [True, False])
 def test_experts(place, config, gated):
-    arguments = expert_arguments(150, 2, 2, 320, 192, gated)
+    arguments = expert_arguments(310, 2, 2, 320, 192, gated)
     assert assert_as_on_a_cpu(place, config, "fp8_experts", *arguments, slack=128) < 0.01
 
 

@@ -12,8 +12,8 @@
 namespace nvfp4::experts {
 
 struct SumParams {
-  const float4* products;  // The down projection's, a row for each pair.
-  const int* rows;         // For each pair its row, or -1, if the pairs are sorted.
+  const void* products;  // The down projection's, a row for each pair.
+  const int* rows;       // For each pair its row, or -1, if the pairs are sorted.
   ExpertIds ids;
   const void* weights;
   FloatType weight_type;
@@ -33,7 +33,12 @@ __device__ inline float weight_of(const SumParams& p, int pair) {
   return p.weight_type == FloatType::kFloat16 ? fp16 : __uint_as_float(high << 16 | low * wide);
 }
 
-template <class Element, bool kSorted>
+template <class T>
+struct alignas(4 * sizeof(T)) Four {
+  T x, y, z, w;
+};
+
+template <class Element, class Product, bool kSorted>
 __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
   constexpr int kAtOnce = 8;  // Loads in flight.
   const int token = p.ctas_per_token.quotient(blockIdx.x);
@@ -47,46 +52,42 @@ __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
     // No load is skipped, so that none waits for another. What an absent expert's hold is anything.
     bool present[kAtOnce];
     float weights[kAtOnce];
-    float4 v[kAtOnce];
+    Four<Product> v[kAtOnce];
     for (int i = 0; i < kAtOnce; ++i) {
       const int pair = token * p.top + min(first + i, p.top - 1);
       const int row = kSorted ? p.rows[pair] : pair;
       present[i] = first + i < p.top && (kSorted ? row : p.ids.expert(pair)) >= 0;
       weights[i] = weight_of(p, pair);
-      v[i] = p.products[int64_t{max(row, 0)} * p.vectors + vector];
+      v[i] =
+          static_cast<const Four<Product>*>(p.products)[int64_t{max(row, 0)} * p.vectors + vector];
     }
     for (int i = 0; i < kAtOnce; ++i) {
       const float w = present[i] ? weights[i] : 0;
-      const float4 x = present[i] ? v[i] : float4{};
+      const float4 x = present[i] ? float4{v[i].x, v[i].y, v[i].z, v[i].w} : float4{};
       sum = {fmaf(w, x.x, sum.x), fmaf(w, x.y, sum.y), fmaf(w, x.z, sum.z), fmaf(w, x.w, sum.w)};
     }
   }
-  struct alignas(8) Vector {
-    Element x, y, z, w;
-  };
-  static_cast<Vector*>(p.out)[int64_t{token} * p.vectors + vector] = {sum.x, sum.y, sum.z, sum.w};
+  static_cast<Four<Element>*>(p.out)[int64_t{token} * p.vectors + vector] = {sum.x, sum.y, sum.z,
+                                                                             sum.w};
 }
 
-template <class Element>
+template <class Element, bool kRounded>
 auto sum_kernel_for(bool sorted) {
-  return sorted ? sum_kernel<Element, true> : sum_kernel<Element, false>;
+  using Product = std::conditional_t<kRounded, Element, float>;
+  return sorted ? sum_kernel<Element, Product, true> : sum_kernel<Element, Product, false>;
 }
 
-inline Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
+// The products are fp32, or with kRounded of the tokens' type.
+template <bool kRounded = false>
+Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
   const int vectors = call.k / 4, ctas_per_token = ceil_div(vectors, kSumThreads);
-  const SumParams params{reinterpret_cast<const float4*>(w.products),
-                         w.rows,
-                         ids_of(call),
-                         call.weights,
-                         call.weight_type,
-                         call.top,
-                         vectors,
-                         Divisor(ctas_per_token),
+  const SumParams params{w.products,       w.rows,   ids_of(call), call.weights,
+                         call.weight_type, call.top, vectors,      Divisor(ctas_per_token),
                          call.out};
   const bool bfloat16 = call.x_type == FloatType::kBfloat16;
-  return make_plan(
-      bfloat16 ? sum_kernel_for<__nv_bfloat16>(sorted) : sum_kernel_for<__half>(sorted), params,
-      int64_t{call.tokens} * ctas_per_token, 1, kSumThreads, 0);
+  return make_plan(bfloat16 ? sum_kernel_for<__nv_bfloat16, kRounded>(sorted)
+                            : sum_kernel_for<__half, kRounded>(sorted),
+                   params, int64_t{call.tokens} * ctas_per_token, 1, kSumThreads, 0);
 }
 
 }  // namespace nvfp4::experts

@@ -21,16 +21,17 @@ struct Workspace {
   int *run_count, *sources;  // As in Routing.
   int* rows;                 // For each pair its row, or -1 if its expert is not here.
   uint16_t* hidden;
-  float* products;
+  char* products;
 
-  Workspace(const ExpertsCall& call, void* start) : end(reinterpret_cast<uintptr_t>(start)) {
+  Workspace(const ExpertsCall& call, void* start, int product_bytes = sizeof(float))
+      : end(reinterpret_cast<uintptr_t>(start)) {
     const int64_t pairs = int64_t{call.tokens} * call.top;
     require(pairs < 1 << 30, "expert_ids must have under 2^30 elements, but has ", pairs);
     require(call.experts <= kMostExperts, "up must have at most ", kMostExperts,
             " experts, but has ", call.experts);
     take(runs, most_runs(pairs, call.experts, /*height=*/8));
     take(run_count, 1), take(sources, pairs), take(rows, pairs);
-    take(hidden, pairs * call.n), take(products, pairs * call.k);
+    take(hidden, pairs * call.n), take(products, pairs * call.k * product_bytes);
   }
 
  protected:

@@ -1,7 +1,10 @@
 // Tokens to E4M3 under a factor for each, in the layout of core/tokens_fp8.cuh.
 //
 // A CTA takes one row, which its threads hold in registers while they agree on the largest
-// magnitude. Only a row too long for that is read twice. A NaN or an infinity makes the factor one
+// magnitude. Only a row too long for that is read twice. Rows that one warp can hold go several to
+// a CTA, or starting the CTAs would take longer than reading them.
+//
+// A NaN or an infinity makes the factor one
 // too, and so spoils its own token's outputs and no other's.
 #pragma once
 
@@ -10,12 +13,12 @@
 
 namespace nvfp4::to_fp8 {
 
-constexpr int kHeldVectors = 2;
+constexpr int kHeldVectors = 2, kShortRows = 8;
 
 struct Params {
   const char* x;
   int64_t x_stride;
-  int k, vectors;  // A row of the result has so many of 16 bytes.
+  int tokens, k, vectors;  // A row of the result has so many of 16 bytes.
   uint4* to;
   float* factors;
   // If not null, token t goes to the rows places[t * copies] and on, of which -1 is none.
@@ -49,10 +52,13 @@ __device__ uint4 rounded(const Group<Pair>& values, float multiplier) {
 
 template <class Pair>
 __global__ void __launch_bounds__(by_token::kMostThreads) to_fp8_kernel(const Params p) {
-  const int token = blockIdx.x, first = threadIdx.x, threads = blockDim.x;
+  const bool is_short = p.vectors <= 32 * kHeldVectors;
+  const int threads = is_short ? 32 : blockDim.x, first = is_short ? threadIdx.x % 32 : threadIdx.x;
+  const int token = is_short ? blockIdx.x * kShortRows + threadIdx.x / 32 : blockIdx.x;
   const char* row = p.x + token * p.x_stride;
   ptx::griddepcontrol_launch_dependents();
   ptx::griddepcontrol_wait();
+  if (token >= p.tokens) return;
 
   const Group<Pair> held[kHeldVectors] = {load<Pair>(row, p.k, first),
                                           load<Pair>(row, p.k, first + threads)};
@@ -62,7 +68,9 @@ __global__ void __launch_bounds__(by_token::kMostThreads) to_fp8_kernel(const Pa
   for (int i = rest; i < p.vectors; i += threads) {
     most = ptx::max_nan(most, amax(load<Pair>(row, p.k, i)));
   }
-  const float factor = ptx::max_nan(by_token::cta_max(most) / kE4m3Max, kLeastTokenFactor);
+  most = is_short ? __uint_as_float(__reduce_max_sync(~0u, __float_as_uint(most)))
+                  : by_token::cta_max(most);
+  const float factor = ptx::max_nan(most / kE4m3Max, kLeastTokenFactor);
   const float multiplier = 1.0f / factor;
   const uint4 vectors[kHeldVectors] = {rounded(held[0], multiplier), rounded(held[1], multiplier)};
 
@@ -100,11 +108,12 @@ struct Scratch {
 inline Plan plan(const void* x, int64_t x_stride, FloatType type, int tokens, int k,
                  const Scratch& to, const int* places = nullptr, int copies = 1) {
   const int vectors = to.row_bytes / 16, warps = ceil_div(vectors, 32 * kHeldVectors);
-  const Params params{static_cast<const char*>(x),  x_stride,   k,      vectors,
+  const int rows = warps == 1 ? kShortRows : 1;
+  const Params params{static_cast<const char*>(x),  x_stride,   tokens, k,     vectors,
                       static_cast<uint4*>(to.rows), to.factors, places, copies};
   return make_plan(
       type == FloatType::kBfloat16 ? to_fp8_kernel<__nv_bfloat162> : to_fp8_kernel<__half2>, params,
-      tokens, 1, std::min(32 * warps, by_token::kMostThreads), 0);
+      ceil_div(tokens, rows), 1, std::min(32 * warps * rows, by_token::kMostThreads), 0);
 }
 
 }  // namespace nvfp4::to_fp8

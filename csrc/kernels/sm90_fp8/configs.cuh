@@ -6,19 +6,16 @@
 
 namespace nvfp4::sm90_fp8 {
 
-// The cycles of half a stage: those of the tensor cores, of issuing the rest beside them, or of
-// reading L2.
+// The cycles of half a stage: the rounding's, and most of the tensor cores'. A fit to an H200.
 template <class Tile>
 constexpr double half_cycles() {
-  constexpr double kTensor = 2 * Tile::kRows * Tile::kPanels;
-  constexpr double kBytes = (sizeof(typename Tile::WeightStage) + sizeof(typename Tile::Slot)) / 2;
-  return std::max({kTensor, 60 + 0.62 * kTensor + 140 * Tile::kPanels, kBytes / 26});
+  return 500 + 3.2 * Tile::kRows;
 }
 
 // Named for one CTA's rows x columns of a gated c.
-template <class Op, int kRows, int kColumns>
+template <class Op, int kRows, int kPasses = 1>
 Config<typename Op::Problem> config(std::string_view name) {
-  using Tile = Fp8Tile<Op, kRows, kColumns>;
+  using Tile = Fp8Tile<Op, kRows, kPasses>;
   using P = typename Op::Problem;
   return {
       name,

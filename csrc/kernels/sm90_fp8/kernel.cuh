@@ -32,15 +32,17 @@ __device__ void load_tokens(const Cta<Tile>& cta) {
   };
   cta.for_each_piece([&](Piece piece) {
     const uint32_t row = cta.locate(piece.tile).row + cta.first_decoded_row();
-    const uint32_t end = piece.first + (piece.halves + 1) / 2 * 2;  // Past K, all is zero.
+    const uint32_t slots = (piece.halves + 1) / 2 * 2 * Tile::kPasses;  // Past K, all is zero.
 #pragma unroll 1
-    for (uint32_t half = piece.first; half < end; ++half, at.advance()) {
+    for (uint32_t i = 0; i < slots; ++i, at.advance()) {
+      const uint32_t half = piece.first + i / (2 * Tile::kPasses) * 2 + i % 2;
+      const uint32_t pass = i / 2 % Tile::kPasses;
       const uint32_t loaded = shared_address(&shared.slot_loaded[at.stage]);
       wait_until_free();
       ptx::mbarrier_arrive_expect_tx(loaded, sizeof(typename Tile::Slot));
       ptx::tma_load_to_both(
           shared_address(&shared.slots[at.stage][cta.first_decoded_row() * kHalfK]), cta.params.a,
-          {half * kHalfK, row, 0}, loaded);
+          {half * kHalfK, row + pass * Tile::kPassRows, 0}, loaded);
     }
   });
   // The CTA must outlive its copies to the peer, and the peer's signals that it has read them.

@@ -12,8 +12,8 @@ using namespace sm90;
 
 static_assert(kHalfK == Fp8::kLineK);
 
-// A pair of CTAs takes two tiles side by side, of kRows_ tokens by kColumns of a gated c each.
-template <class Op_, int kRows_, int kColumns>
+// A pair of CTAs takes two tiles side by side, each of kRows_ tokens by 128 rows of weights.
+template <class Op_, int kRows_, int kPasses_>
 struct Fp8Tile {
   using Op = Op_;
   using Epilogue = typename Op::Epilogue;
@@ -23,14 +23,16 @@ struct Fp8Tile {
   static_assert(kRouted || kHasOrder<Op, Dense>, "this kernel's order is dense or routed");
 
   static constexpr int kRows = kRows_, kOutputRows = kRows, kCtas = kPairCtas;
-  static constexpr int kDecodedRows = kRows / kPairCtas;  // Those that one CTA loads for both.
+  static constexpr int kPasses = kPasses_, kPassRows = kRows / kPasses;
+  static constexpr int kDecodedRows =
+      kPassRows / kPairCtas;  // Of a slot. A CTA loads them for both.
   static constexpr bool kSharesA = true, kSplitsK = false, kSharesTiles = !kRouted;
   static constexpr int kGrain = 2;  // A stage's weights are rounded together, so it is never cut.
 
   static constexpr int kProducts = Epilogue::kGated ? 2 : 1;
-  static constexpr int kWidth = 2 * kColumns / kProducts;
   static constexpr int kConsumers = 2, kConsumerWarps = kConsumers * kWarpgroupWarps;
-  static constexpr int kPanels = kColumns / kPanelColumns, kPanelsEach = kPanels / kConsumers;
+  static constexpr int kPanels = kConsumers, kPanelsEach = 1;
+  static constexpr int kWidth = 2 * kPanels * kPanelColumns / kProducts;
   static constexpr int kOwnColumns = 2 * kPanelsEach / kProducts;
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
   static constexpr int kLoaderRegisters = 24, kConsumerRegisters = 240;
@@ -50,16 +52,16 @@ struct Fp8Tile {
     }
   };
 
-  static constexpr bool kHasTrays = Epilogue::kGated && !kRouted && kRows > 64 && kRows <= 128;
-  static constexpr int kTrayRows = kRows / 2, kTrayColumns = kPanelsEach * kPanelColumns;
+  static constexpr bool kHasTrays = !kRouted && kRows > 64;
+  static constexpr int kTrayRows = kRows / 2, kTrayColumns = kWidth / kConsumers;
   using Trays = uint16_t[kConsumers][kHasTrays ? kRows * kTrayColumns : 1];
 
-  // A slot has half a stage of tokens. Those that are left over take the rest of shared memory.
-  using Slot = uint8_t[kRows * kHalfK];
-  static constexpr int kStages = kPanelsEach == 2 ? 3 : 4;
+  // A slot has half a stage of one pass. The slots take the rest of shared memory.
+  using Slot = uint8_t[kPassRows * kHalfK];
+  static constexpr int kStages = kPasses > 1 ? 2 : kRows > 128 ? 3 : 4;
   using Weights = PackedRing<WeightStage, kStages>;
   static constexpr int kSlots = std::min<int>(
-      (kSharedCapacityBytes - sizeof(Weights) - sizeof(Trays) - 1024) / sizeof(Slot), 2 * kStages);
+      (kSharedCapacityBytes - sizeof(Weights) - sizeof(Trays) - 1024) / sizeof(Slot), 8 * kPasses);
 
   struct Shared {
     Weights weights;
@@ -69,7 +71,7 @@ struct Fp8Tile {
     uint64_t sums_sent[kConsumers], sums_arrived[kConsumers];
   };
 
-  static_assert(kRows % 16 == 0 && kSlots >= 4 && sizeof(Shared) <= kSharedCapacityBytes);
+  static_assert(kPassRows % 16 == 0 && kSlots >= 4 && sizeof(Shared) <= kSharedCapacityBytes);
 };
 
 }  // namespace nvfp4::sm90_fp8
