@@ -19,8 +19,10 @@ class Fp8ExpertLayer {
 
   static const std::vector<ExpertConfig<Routed>>& configs() {
     static const std::vector<ExpertConfig<Routed>> all = {
-        config<48, 1>("48x64"),   config<96, 1>("96x64"),   config<160, 1>("160x64"),
-        config<224, 2>("224x64"), config<288, 3>("288x64"),
+        config<96, 1>("96x64"),
+        config<160, 1>("160x64"),
+        config<224, 2>("224x64"),
+        config<288, 3>("288x64"),
     };
     return all;
   }

@@ -16,8 +16,8 @@ struct Fp8Product {
     using Op = LibraryOperation<Dense, Epilogue>;
     static const Configs<ScaledProblem> all = {
         sm90_fp8::config<Op, 64>("64x64"),      sm90_fp8::config<Op, 128>("128x64"),
-        sm90_fp8::config<Op, 176>("176x64"),    sm90_fp8::config<Op, 192, 2>("192x64"),
-        sm90_fp8::config<Op, 224, 2>("224x64"), sm90_fp8::config<Op, 256, 2>("256x64"),
+        sm90_fp8::config<Op, 160>("160x64"),    sm90_fp8::config<Op, 192, 2>("192x64"),
+        sm90_fp8::config<Op, 256, 2>("256x64"),
     };
     return all;
   }

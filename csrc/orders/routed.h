@@ -47,7 +47,8 @@ struct Routed {
           runs += std::erfc((full * height + 0.5 - mean) / std::sqrt(2 * mean)) / 2;
         }
       }
-      return std::clamp<double>(std::ceil(runs * this->l), 1, most_runs(height));
+      constexpr double kUnlikely = 0.2;  // Of a run.
+      return std::clamp<double>(std::ceil(runs * this->l - kUnlikely), 1, most_runs(height));
     }
   };
 };

@@ -8,9 +8,7 @@
 namespace nvfp4::ptx {
 
 #define NVFP4_LIST_80 NVFP4_LIST_72 ",%72,%73,%74,%75,%76,%77,%78,%79"
-#define NVFP4_LIST_88 NVFP4_LIST_80 ",%80,%81,%82,%83,%84,%85,%86,%87"
 #define NVFP4_SUMS_80 NVFP4_SUMS_72, NVFP4_EIGHT(72)
-#define NVFP4_SUMS_88 NVFP4_SUMS_80, NVFP4_EIGHT(80)
 
 #define NVFP4_WGMMA_FP8(n, sums, inputs)                                                      \
   if constexpr (kSums == sums)                                                                \
@@ -22,16 +20,12 @@ namespace nvfp4::ptx {
 // d = a @ b.T (+ d) over 32 of K. It adds with about 14 significant bits, not fp32's 24.
 template <bool kAdds, int kSums>
 __device__ void wgmma_e4m3(float (&d)[kSums], uint4 a, uint64_t b) {
-  static_assert(kSums % 8 == 0 && kSums >= 24 && kSums <= 88);
-  NVFP4_WGMMA_FP8(48, 24, "{%24,%25,%26,%27}, %28, %29");
+  static_assert(kSums == 32 || kSums == 48 || kSums == 56 || kSums == 64 || kSums == 80);
   NVFP4_WGMMA_FP8(64, 32, "{%32,%33,%34,%35}, %36, %37");
-  NVFP4_WGMMA_FP8(80, 40, "{%40,%41,%42,%43}, %44, %45");
   NVFP4_WGMMA_FP8(96, 48, "{%48,%49,%50,%51}, %52, %53");
   NVFP4_WGMMA_FP8(112, 56, "{%56,%57,%58,%59}, %60, %61");
   NVFP4_WGMMA_FP8(128, 64, "{%64,%65,%66,%67}, %68, %69");
-  NVFP4_WGMMA_FP8(144, 72, "{%72,%73,%74,%75}, %76, %77");
   NVFP4_WGMMA_FP8(160, 80, "{%80,%81,%82,%83}, %84, %85");
-  NVFP4_WGMMA_FP8(176, 88, "{%88,%89,%90,%91}, %92, %93");
 }
 
 #undef NVFP4_WGMMA_FP8

@@ -1,13 +1,26 @@
-"""Which calls that may take FP8 tensor cores do so: those that it makes faster, on Hopper."""
+"""Which calls that may take FP8 tensor cores do so: those that it makes faster, on Hopper.
+
+The limits are from timings of both paths on an H200, with room for their noise.
+"""
 
 import torch
 
 from .. import _build
 from . import binaries
 
+_STAGE = 256  # The FP8 kernel multiplies K in whole stages.
+_LEAST_PRODUCTS = 3.5e9  # To repay the launch that rounds the tokens.
+_LEAST_TOKENS = 128  # With fewer, decoding the weights is the limit, and FP8 has more of that.
+_LEAST_ROWS = 2048  # Rounding a token costs as much as its product with a few hundred rows.
+_LEAST_EXPERT_TOKENS, _LEAST_EXPERT_ROWS = 96, 512  # The 16-bit experts are easier to beat.
+
 
 def is_faster(device: torch.device, tokens: float, rows: int, k: int, experts: int = 0) -> bool:
     """For one matrix of rows x K, or for `experts` of them that each get so many tokens."""
-    if _build.target(device) != binaries.FP8_TARGET:
-        return False
-    return tokens >= 128
+    return (
+        tokens >= (_LEAST_EXPERT_TOKENS if experts else _LEAST_TOKENS)
+        and rows >= (_LEAST_EXPERT_ROWS if experts else _LEAST_ROWS)
+        and max(experts, 1) * tokens * rows * k >= _LEAST_PRODUCTS
+        and -k % _STAGE <= k // 8
+        and _build.target(device) == binaries.FP8_TARGET
+    )

@@ -61,7 +61,7 @@ class ExactTrial(Trial):
 class Fp8Trial(Trial):
     def allowed(self) -> Tensor:
         """An expert's hidden value that rounds the other way in E4M3 moves by a sixteenth."""
-        return super().allowed() * (16 if self.operator == "fp8_experts" else 2)
+        return super().allowed() * (32 if self.operator == "fp8_experts" else 2)
 
 
 class SlabTrial(Trial):

@@ -13,8 +13,8 @@ from nvfp4_dual_gemm._library import binaries, cpu, fp8, fp8_choice
 from nvfp4_dual_gemm._library.kernels import Kernels
 from nvfp4_dual_gemm._library.launch import GpuLaunch
 
-CONFIGS = ["64x64", "128x64", "176x64", "192x64", "224x64", "256x64"]
-EXPERT_CONFIGS = ["48x64", "96x64", "160x64", "224x64", "288x64"]
+CONFIGS = ["64x64", "128x64", "160x64", "192x64", "256x64"]
+EXPERT_CONFIGS = ["96x64", "160x64", "224x64", "288x64"]
 
 
 def every_code_at_every_scale(largest):

@@ -22,8 +22,9 @@ Plan plan_deal(void (*kernel)(Params<Tile>), const typename Tile::Op::Problem& p
   const uint64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
   const Params<Tile> params{
       Tile::WeightStage::maps(p, weights, p.n),
-      Tile::kHasTrays ? output_map(p, Tile::kTrayColumns, Tile::kTrayRows, kSwizzle)
-                      : CUtensorMap{},
+      Tile::kHasTrays && !Tile::kRouted
+          ? output_map(p, Tile::kTrayColumns, Tile::kTrayRows, kSwizzle)
+          : CUtensorMap{},
       in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
       in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
       Tile::Order::of(p),

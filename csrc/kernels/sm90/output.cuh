@@ -90,7 +90,7 @@ __device__ void store_tile(const Cta<Tile>& cta, const Epilogue& epilogue,
 
   const int rows_left = column < n ? place.rows - row : 0;
   auto* to = cta.params.c + (place.c_row + row) * n + column;
-  const Tray<Tile> tray{cta, place, warp / kWarpgroupWarps};
+  const TrayFor<Tile> tray{cta, place, warp / kWarpgroupWarps};
   if constexpr (Tile::kHasTrays && !Tile::kSplitsK) tray.wait_until_empty();
 #pragma unroll
   for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {

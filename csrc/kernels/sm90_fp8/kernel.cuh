@@ -18,6 +18,7 @@
 #include "kernels/sm90/kernel.cuh"
 #include "kernels/sm90/output_linear.cuh"
 #include "kernels/sm90/prefetch.cuh"
+#include "kernels/sm90/tray_routed.cuh"
 #include "kernels/sm90_fp8/multiply.cuh"
 #include "ptx/registers.cuh"
 
@@ -54,7 +55,7 @@ template <class Tile>
 __device__ void set_up_slots(const Cta<Tile>& cta) {
   auto& shared = cta.shared;
   ptx::prefetch_tensormap(cta.params.a);
-  if (Tile::kHasTrays) ptx::prefetch_tensormap(cta.params.tray_map);
+  if (Tile::kHasTrays && !Tile::kRouted) ptx::prefetch_tensormap(cta.params.tray_map);
   init_barriers(shared.slot_loaded, 1);
   init_barriers(shared.slot_free, kPairCtas * Tile::kConsumerWarps);
   init_barriers(shared.sums_sent, kWarpgroupThreads);

@@ -1,5 +1,6 @@
 // A consumer's main loop. It rounds a stage of weights, and then multiplies it by the tile's tokens
-// in one or more passes. Meanwhile the other consumer is rounding.
+// in one or more passes. The two consumers drift apart by themselves, so that one rounds while the
+// other multiplies. Making them take turns is slower.
 //
 // wgmma adds FP8 products with about 14 significant bits. So it sums only one pass at a time, and
 // that is then added to the fp32 sums, as DeepGEMM does.
@@ -13,15 +14,13 @@
 #include "kernels/sm90_fp8/weights.cuh"
 #include "ptx/wgmma_fp8.cuh"
 
-#define TURN 2
 namespace nvfp4::sm90_fp8 {
 
 template <class Tile>
 class Fp8Multiplier {
  public:
-  __device__ Fp8Multiplier(const Cta<Tile>& cta, int warp)
+  __device__ Fp8Multiplier(const Cta<Tile>& cta, int /*warp*/)
       : shared_(cta.shared),
-        consumer_(warp / kWarpgroupWarps),
         slot_free_(ptx::mapa(shared_address(shared_.slot_free), threadIdx.x % kPairCtas)) {}
 
   // Sets `sums` to the products over one piece, whose weights start at row `column`.
@@ -36,14 +35,12 @@ class Fp8Multiplier {
     for (uint32_t done = 0; done < halves; done += 2) {
       ring.wait_until_loaded(ring_);
       const RoundedStage weights(ring.stages[ring_.stage], at);
-      if (TURN && (consumer_ > 0 || done > 0)) wait_for_turn();
 #pragma unroll
       for (int pass = 0; pass < Tile::kPasses; ++pass) {
         float partial[kPassSums];
         const int first = start_half<false>(partial, weights.fragments[0]);
         const int second = start_half<true>(partial, weights.fragments[1]);
         if (pass == 0) ring.release(ring_);
-        if (TURN && pass == (TURN == 1 ? Tile::kPasses - 1 : 0)) pass_turn();
         ptx::wgmma_wait_group<0>();
         ptx::pin_registers(partial);
         release_slot(first), release_slot(second);
@@ -54,7 +51,6 @@ class Fp8Multiplier {
         }
       }
     }
-    if (TURN && consumer_ == 0) wait_for_turn();  // So that the next piece starts as this one did.
   }
 
  private:
@@ -85,20 +81,8 @@ class Fp8Multiplier {
     }
   }
 
-  // Left alone, the consumers would keep in step, and the tensor cores would idle while both round.
-  // The trays have the barriers before these two.
-  static constexpr int kFirstBarrier = 2 * Tile::kConsumers;
-
-  __device__ void wait_for_turn() const {
-    ptx::bar_sync(kFirstBarrier + consumer_, 2 * kWarpgroupThreads);
-  }
-
-  __device__ void pass_turn() const {
-    ptx::bar_arrive(kFirstBarrier + (consumer_ ^ 1), 2 * kWarpgroupThreads);
-  }
-
   typename Tile::Shared& shared_;
-  const uint32_t consumer_, slot_free_;
+  const uint32_t slot_free_;
   typename Tile::Weights::Cursor ring_;
   RingCursor<Tile::kSlots> slot_;
 };

@@ -24,8 +24,7 @@ struct Fp8Tile {
 
   static constexpr int kRows = kRows_, kOutputRows = kRows, kCtas = kPairCtas;
   static constexpr int kPasses = kPasses_, kPassRows = kRows / kPasses;
-  static constexpr int kDecodedRows =
-      kPassRows / kPairCtas;  // Of a slot. A CTA loads them for both.
+  static constexpr int kDecodedRows = kPassRows / kPairCtas;  // A CTA loads these for both.
   static constexpr bool kSharesA = true, kSplitsK = false, kSharesTiles = !kRouted;
   static constexpr int kGrain = 2;  // A stage's weights are rounded together, so it is never cut.
 
@@ -52,7 +51,7 @@ struct Fp8Tile {
     }
   };
 
-  static constexpr bool kHasTrays = !kRouted && kRows > 64;
+  static constexpr bool kHasTrays = kRows > 64;
   static constexpr int kTrayRows = kRows / 2, kTrayColumns = kWidth / kConsumers;
   using Trays = uint16_t[kConsumers][kHasTrays ? kRows * kTrayColumns : 1];
 
