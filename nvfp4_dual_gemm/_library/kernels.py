@@ -165,7 +165,7 @@ class Kernels:
             named = dict(zip(names, tensors, strict=False))
             device = self._require_reachable(named)
             call = describe(named, *options)
-            known = call, call and call.end and self.launcher(call.binary, device)
+            known = call, self.launcher(call.binary, device) if call and call.end else None
             if len(self._kinds) >= _MOST_KINDS:
                 self._kinds.clear()
             self._kinds[kind] = known

@@ -20,13 +20,13 @@ InputChoice = bool | Literal["fp8"] | None
 
 # Stored by their places, so both may only grow at the end.
 _ACTIVATIONS = (None, "silu", "gelu_tanh", "relu2")
-_INPUTS = (None, False, True, FP8)
+_INPUTS: tuple[InputChoice, ...] = (None, False, True, FP8)
 
 
 def checked_input(choice: object) -> InputChoice:
     if choice not in _INPUTS:
         raise ValueError(f'quantize_input must be None, False, True or "fp8", but is {choice!r}')
-    return _INPUTS[_INPUTS.index(choice)]  # type: ignore[arg-type]
+    return _INPUTS[_INPUTS.index(choice)]
 
 
 class Options(NamedTuple):

@@ -59,7 +59,7 @@ def test_the_default_follows_the_factor_and_the_device(kind, request):
 def test_a_factor_that_the_caller_passes_turns_rounding_on(kind):
     assert converted(kind, input_scale=0.002).quantize_input
     assert not converted(kind, input_scale=0.002, quantize_input=False).quantize_input
-    with pytest.raises(ValueError, match="must be None, False or True, but is 'false'"):
+    with pytest.raises(ValueError, match="None, False, True or .fp8., but is 'false'"):
         converted(kind, quantize_input="false")
 
 
@@ -194,7 +194,7 @@ def test_a_saved_state_needs_no_config(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "stored", [[9.0, 1.0, 0.0], [1.5, 1.0, 0.0], [1.0, -1.0, 0.0], [1.0, 1.0, 3.0], [1.0, 1.0]]
+    "stored", [[9.0, 1.0, 0.0], [1.5, 1.0, 0.0], [1.0, -1.0, 0.0], [1.0, 1.0, 4.0], [1.0, 1.0]]
 )
 def test_damaged_options_are_refused(stored):
     layer = converted(NVFP4SwiGLU)
