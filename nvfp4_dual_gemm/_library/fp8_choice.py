@@ -10,9 +10,10 @@ from . import binaries
 
 _STAGE = 256  # The FP8 kernel multiplies K in whole stages.
 _LEAST_PRODUCTS = 3.5e9  # To repay the launch that rounds the tokens.
+_SHORT_K = 2560  # Below this, writing the output dilutes the gain, so thrice as many are needed.
 _LEAST_TOKENS = 128  # With fewer, decoding the weights is the limit, and FP8 has more of that.
 _LEAST_ROWS = 2048  # Rounding a token costs as much as its product with a few hundred rows.
-_LEAST_EXPERT_TOKENS, _LEAST_EXPERT_ROWS = 96, 512  # The 16-bit experts are easier to beat.
+_LEAST_EXPERT_TOKENS, _LEAST_EXPERT_ROWS = 112, 512  # The 16-bit experts are easier to beat.
 
 
 def is_faster(device: torch.device, tokens: float, rows: int, k: int, experts: int = 0) -> bool:
@@ -20,7 +21,7 @@ def is_faster(device: torch.device, tokens: float, rows: int, k: int, experts: i
     return (
         tokens >= (_LEAST_EXPERT_TOKENS if experts else _LEAST_TOKENS)
         and rows >= (_LEAST_EXPERT_ROWS if experts else _LEAST_ROWS)
-        and max(experts, 1) * tokens * rows * k >= _LEAST_PRODUCTS
+        and max(experts, 1) * tokens * rows * k >= _LEAST_PRODUCTS * (3 if k < _SHORT_K else 1)
         and -k % _STAGE <= k // 8
         and _build.target(device) == binaries.FP8_TARGET
     )
