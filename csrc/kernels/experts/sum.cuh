@@ -17,7 +17,7 @@ struct SumParams {
   ExpertIds ids;
   const void* weights;
   FloatType weight_type;
-  int top, vectors;  // A row has so many vectors of 4.
+  int top, vectors;  // Their rows have so many vectors of 16 bytes.
   Divisor ctas_per_token;
   void* out;
 };
@@ -33,42 +33,45 @@ __device__ inline float weight_of(const SumParams& p, int pair) {
   return p.weight_type == FloatType::kFloat16 ? fp16 : __uint_as_float(high << 16 | low * wide);
 }
 
-template <class T>
-struct alignas(4 * sizeof(T)) Four {
-  T x, y, z, w;
+template <class T, int kCount>
+struct alignas(kCount * sizeof(T)) Vector {
+  T at[kCount];
 };
 
 template <class Element, class Product, bool kSorted>
 __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
   constexpr int kAtOnce = 8;  // Loads in flight.
+  constexpr int kCount = 16 / sizeof(Product);
   const int token = p.ctas_per_token.quotient(blockIdx.x);
   const int vector = (blockIdx.x - token * p.ctas_per_token.value) * kSumThreads + threadIdx.x;
   ptx::griddepcontrol_launch_dependents();
   ptx::griddepcontrol_wait();
   if (vector >= p.vectors) return;
 
-  float4 sum = {};
+  float sums[kCount] = {};
   for (int first = 0; first < p.top; first += kAtOnce) {
     // No load is skipped, so that none waits for another. What an absent expert's hold is anything.
     bool present[kAtOnce];
     float weights[kAtOnce];
-    Four<Product> v[kAtOnce];
+    uint4 loaded[kAtOnce];
     for (int i = 0; i < kAtOnce; ++i) {
       const int pair = token * p.top + min(first + i, p.top - 1);
       const int row = kSorted ? p.rows[pair] : pair;
       present[i] = first + i < p.top && (kSorted ? row : p.ids.expert(pair)) >= 0;
       weights[i] = weight_of(p, pair);
-      v[i] =
-          static_cast<const Four<Product>*>(p.products)[int64_t{max(row, 0)} * p.vectors + vector];
+      loaded[i] = static_cast<const uint4*>(p.products)[int64_t{max(row, 0)} * p.vectors + vector];
     }
+#pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      const float w = present[i] ? weights[i] : 0;
-      const float4 x = present[i] ? float4{v[i].x, v[i].y, v[i].z, v[i].w} : float4{};
-      sum = {fmaf(w, x.x, sum.x), fmaf(w, x.y, sum.y), fmaf(w, x.z, sum.z), fmaf(w, x.w, sum.w)};
+      const float weight = present[i] ? weights[i] : 0;
+      const uint4 bits = present[i] ? loaded[i] : uint4{};
+      const auto& v = reinterpret_cast<const Vector<Product, kCount>&>(bits);
+      for (int j = 0; j < kCount; ++j) sums[j] = fmaf(weight, v.at[j], sums[j]);
     }
   }
-  static_cast<Four<Element>*>(p.out)[int64_t{token} * p.vectors + vector] = {sum.x, sum.y, sum.z,
-                                                                             sum.w};
+  Vector<Element, kCount> out;
+  for (int j = 0; j < kCount; ++j) out.at[j] = sums[j];
+  static_cast<decltype(out)*>(p.out)[int64_t{token} * p.vectors + vector] = out;
 }
 
 template <class Element, bool kRounded>
@@ -80,7 +83,7 @@ auto sum_kernel_for(bool sorted) {
 // The products are fp32, or with kRounded of the tokens' type.
 template <bool kRounded = false>
 Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
-  const int vectors = call.k / 4, ctas_per_token = ceil_div(vectors, kSumThreads);
+  const int vectors = call.k / (kRounded ? 8 : 4), ctas_per_token = ceil_div(vectors, kSumThreads);
   const SumParams params{w.products,       w.rows,   ids_of(call), call.weights,
                          call.weight_type, call.top, vectors,      Divisor(ctas_per_token),
                          call.out};
