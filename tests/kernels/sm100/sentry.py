@@ -32,7 +32,7 @@ def readable(ptx):
     )
     for pattern, replacement in REWRITES:
         ptx, count = re.subn(pattern, replacement, ptx)
-        assert count, pattern
+        assert count or "collector" in pattern, pattern  # Swapped tiles have no such hints.
     return ptx
 
 

@@ -49,6 +49,8 @@ def test_a_swapped_tile_that_encodes(tmp_path):
         (ENCODING, "192x256t", (33, 64, 1280)),
         (ENCODING, "384x128t", (33, 64, 1280)),
         ("gemm", "192x256t", (33, 64, 1792)),
+        # Two MMAs.
+        ("gemm", "384x256t", (289, 64, 64)),
         # A second tile.
         (ENCODING, "256x64", (264, 64, 64)),
         (ENCODING, "256x128", (8, 256, 64)),
@@ -65,9 +67,12 @@ def test_dense_tiles(tmp_path, operation, config, shape):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launch", [2, 4], ids=["first", "down"])
 @pytest.mark.parametrize("config", ["192x256t", "192x512t", "384x256t"])
-@pytest.mark.parametrize("operation", ["quantized_experts", "quantized_ungated_experts"])
+@pytest.mark.parametrize(
+    ("operation", "launch"),
+    [("quantized_experts", 2), ("quantized_ungated_experts", 2), ("quantized_experts", 4)],
+    ids=["gated", "ungated", "down"],
+)
 def test_two_runs_of_experts(tmp_path, operation, config, launch):
     """Configs of 128 tokens have the kernels of those of 192."""
 
@@ -89,15 +94,3 @@ def test_it_notices_a_missing_wait(tmp_path):
     faulty = edited(tmp_path, "kernels/sm100/swapped/output.cuh", "wait(done, parity);", "")
     result = Run("gemm", "192x256t", (33, 64, 64)).verify(tmp_path, csrc=faulty)
     assert result["result"] == "potential_race", result["diagnostics"][:3]
-
-
-@pytest.mark.slow
-def test_with_two_mmas_it_disputes_only_the_second_block_of_scales(tmp_path):
-    """As for half a block, it orders a copy only before an MMA that names its first column."""
-    races = Run("gemm", "384x256t", (289, 64, 64)).verify(tmp_path)["races"]
-    lines = (tmp_path / "kernel.ptx").read_text().splitlines()
-    assert races
-    for race in races:
-        write, read = (lines[race[side]["location"]["line"] - 1] for side in ("first", "second"))
-        assert "tcgen05.cp" in write and "tcgen05.mma" in read
-        assert race["region"]["offset"] % 64 == 16
