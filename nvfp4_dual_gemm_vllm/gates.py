@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch import fx, nn
 from vllm.model_executor.custom_op import CustomOp
 from vllm.model_executor.layers import activation
-from vllm.model_executor.layers.linear import ColumnParallelLinear, LinearBase
+from vllm.model_executor.layers.linear import ColumnParallelLinear, LinearBase, RowParallelLinear
 
 
 class Gate(NamedTuple):
@@ -44,6 +44,19 @@ def take_gate(owner: nn.Module, layer: nn.Module) -> Gate | None:
         return None
     root.set_submodule(name, nn.Identity())
     return gate
+
+
+def sole_reader(owner: nn.Module, layer: nn.Module) -> nn.Module | None:
+    """Once its gate is taken: the layer that alone reads the output of `layer`."""
+    root = nn.Sequential(owner)
+    nodes = (node for node in _Tracer().trace(root).nodes if node.op == "call_module")
+    calls = {node: root.get_submodule(str(node.target)) for node in nodes}
+    (product,) = (node for node, module in calls.items() if module is layer)
+    (gate,) = _readers(product, is_pair=bool(layer.return_bias))
+    reader = calls.get(next(iter(gate.users))) if len(gate.users) == 1 else None
+    if reader is None or type(reader).forward is not RowParallelLinear.forward:
+        return None
+    return reader if reader.input_is_parallel else None
 
 
 class _Tracer(fx.Tracer):

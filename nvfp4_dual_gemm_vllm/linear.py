@@ -13,12 +13,15 @@ from vllm.model_executor.parameter import ModelWeightParameter, PerTensorScalePa
 
 from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU
 
-from .gates import take_gate
+from .gates import sole_reader, take_gate
+from .handover import HandedOver, gated
 from .method import GROUP, Method
 
 
 @register_weight_loader_v2_supported_method
 class NVFP4LinearMethod(Method, LinearMethodBase):
+    down: nn.Module | None = None  # If this layer has a gate, one of ours that alone reads that.
+
     def create_weights(
         self,
         layer: Any,
@@ -61,6 +64,9 @@ class NVFP4LinearMethod(Method, LinearMethodBase):
         # LoRA adds to gate and up, before the gate.
         may_fuse = len(owners) == 1 and self.config.lora_config is None
         if may_fuse and (gate := take_gate(owners[0], layer)):
+            reader = sole_reader(owners[0], layer)
+            if isinstance(getattr(reader, "quant_method", None), NVFP4LinearMethod):
+                self.down = reader
             mlp = self.prefix.rpartition(".")[0]
             tensors = {f"{mlp}.gate_up_proj.{name}": t for name, t in tensors.items()}
             return NVFP4SwiGLU.from_tensors(
@@ -71,8 +77,12 @@ class NVFP4LinearMethod(Method, LinearMethodBase):
             tensors, self.prefix, parts=self.parts, quantize_input=self.quantize_input
         )
 
-    def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if any(self.margins):
+    def apply(self, layer: Any, x: Any, bias: Tensor | None = None) -> Tensor:
+        if self.down is not None:
+            return gated(layer, self.down, x)
+        if isinstance(x, HandedOver):
+            x = x.rounded
+        elif any(self.margins):
             x = nn.functional.pad(x, self.margins)
         return layer.packed(x) if bias is None else layer.packed(x, bias)
 

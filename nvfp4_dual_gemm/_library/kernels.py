@@ -134,7 +134,9 @@ class Kernels:
         if call is None:
             return self._quantize(names, (_dense_copy(x), *tensors[1:]), value, by_token)
         device = x.device
-        outputs = tuple([torch.empty(*shape, dtype=dtype, device=device) for shape, dtype in call.outputs])
+        outputs = tuple(
+            [torch.empty(*shape, dtype=dtype, device=device) for shape, dtype in call.outputs]
+        )
         if call.end is not None:
             addresses += [*map(Tensor.data_ptr, outputs), 0][:3]
             launch(calls.QUANTIZE_START.pack(*addresses, value) + call.end, (*tensors, *outputs))

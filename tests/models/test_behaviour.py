@@ -219,6 +219,27 @@ def test_inputs_follow_the_checkpoint_only_on_a_b200(has_factors, folder, monkey
     assert torch.equal(logits(free), logits(always if has_factors else never))
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings", "operator"),
+    [
+        ("llama", {"intermediate_size": 128}, "quantized_gated_gemm"),
+        ("qwen3_moe", EXPERTS, "quantized_experts"),
+    ],
+)
+def test_a_calibrated_model_stays_in_fp4_on_a_b200(kind, settings, operator, folder, monkeypatch):
+    quantize_model(build(kind, **settings)).save_pretrained(folder)
+    tensors = read_tensors(folder)
+    for key in [key for key in tensors if key.endswith("weight_scale_2")]:
+        tensors[key.replace("weight_scale_2", "input_scale")] = torch.tensor(0.01)
+    write_tensors(folder, tensors)
+    apart = logits(load_model(folder, quantize_input=True))
+
+    monkeypatch.setattr(inputs, "multiplies_in_fp4", lambda device: True)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        assert torch.equal(logits(load_model(folder)), apart)
+    assert f"nvfp4_dual_gemm::{operator}" in {event.name for event in profile.events()}
+
+
 @pytest.mark.parametrize(("major", "minor"), [(8, 0), (8, 9), (9, 0), (10, 0), (10, 3), (12, 0)])
 def test_which_gpus_multiply_in_fp4(major, minor, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (major, minor))

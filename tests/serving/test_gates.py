@@ -7,9 +7,9 @@ from torch import nn
 from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.model_executor import parameter
 from vllm.model_executor.layers import activation
-from vllm.model_executor.layers.linear import MergedColumnParallelLinear
+from vllm.model_executor.layers.linear import MergedColumnParallelLinear, RowParallelLinear
 
-from nvfp4_dual_gemm_vllm.gates import take_gate
+from nvfp4_dual_gemm_vllm.gates import sole_reader, take_gate
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +66,23 @@ def taken(forward=plain, act=activation.SiluAndMul, widths=(32, 32), bias=False)
     gate = take_gate(mlp, mlp.merged)
     assert (mlp.act is original) == (gate is None)
     return gate
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_sole"),
+    [
+        (lambda down, hidden: down(hidden), True),
+        (lambda down, hidden: down(2 * hidden), False),
+        (lambda down, hidden: down(hidden)[0] + hidden.sum(), False),
+        (lambda down, hidden: hidden, False),
+    ],
+)
+def test_only_a_sole_reader_is_handed_nvfp4(rest, is_sole):
+    mlp = type("MLP", (nn.Module,), {"forward": lambda self, x: rest(self.down, plain(self, x))})()
+    mlp.merged = MergedColumnParallelLinear(64, [32, 32], bias=False, disable_tp=True)
+    mlp.act, mlp.down = activation.SiluAndMul(), RowParallelLinear(32, 64, disable_tp=True)
+    assert take_gate(mlp, mlp.merged)
+    assert sole_reader(mlp, mlp.merged) is (mlp.down if is_sole else None)
 
 
 def test_gates_that_the_kernels_have():

@@ -2,6 +2,7 @@
 
 import checkpoints
 import pytest
+import torch
 from engines import (
     TOLERANCE,
     assert_serves_as_loaded,
@@ -14,6 +15,7 @@ from engines import (
 from small_models import EXPERTS, read_tensors
 from vllm.lora.request import LoRARequest
 
+CPU = torch.profiler.ProfilerActivity.CPU
 NEMOTRON = {
     "layers_block_type": ["attention", "moe"],
     "n_routed_experts": 4,
@@ -85,6 +87,27 @@ def test_the_switch_reaches_every_layer(folder, log):
     predictions = served(folder, additional_config={"nvfp4_quantize_input": "fp8"})
     assert log[0].count("(quantize_input=fp8)") == log[0].count(" x ") == 5
     assert error(predictions, loaded(folder)) < 0.3  # FP8 has seven bits fewer.
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"enforce_eager": False}, {"model_impl": "transformers"}], ids=str
+)
+def test_a_gate_hands_nvfp4_to_the_down_projection(folder, monkeypatch, options):
+    """As on a B200. Rounding magnifies any difference, so the same engine is the reference."""
+    monkeypatch.setattr("nvfp4_dual_gemm._library.inputs.multiplies_in_fp4", lambda device: True)
+    monkeypatch.setenv("VLLM_DISABLE_COMPILE_CACHE", "1")
+    checkpoints.modelopt(folder, "llama", input_factors=True, intermediate_size=128)
+    with started(folder, **options) as llm, torch.profiler.profile(activities=[CPU]) as profile:
+        handed = predict(llm)
+    is_direct = (
+        torch.cuda.is_available()
+    )  # The profiler sees no operator in a graph or a plain call.
+    assert is_direct or "nvfp4_dual_gemm::quantized_gated_gemm" in {
+        e.name for e in profile.events()
+    }
+    monkeypatch.setattr("nvfp4_dual_gemm_vllm.linear.sole_reader", lambda *_: None)
+    for ours, apart in zip(handed, served(folder, **options), strict=True):
+        assert torch.equal(ours.logits, apart.logits)
 
 
 def test_bf16(folder):
