@@ -73,26 +73,18 @@ class QuantizedExpertLayer {
     const ExpertProducts<Routed> p = products(call, w);
     const auto [up, down] = config.plan(p, gpu, choice.variant);
     const int height = config.height, pitch = config.scale_pitch;
-    const Plan plans[] = {
-        experts::plan_route(layer, w, height),
-        experts::plan_gather({layer.x,
-                              layer.x_stride,
-                              layer.k,
-                              {w.runs, w.run_count, w.sources},
-                              w.listed,
-                              call.gate_input,
-                              call.up_input,
-                              false,
-                              pitch,
-                              w.tokens},
-                             p, height, gpu),
-        up,
-        experts::plan_gather({w.hidden, int64_t{layer.n} * 2, layer.n, p.routing, nullptr, nullptr,
-                              call.down_input, config.encodes, pitch, w.hidden_tokens},
-                             p, height, gpu),
-        down,
-        experts::plan_sum(layer, w, /*sorted=*/true),
-    };
+    const Routing routed{w.runs, w.run_count, w.sources};
+    const experts::GatherParams tokens{layer.x,         layer.x_stride, layer.k, routed, w.listed,
+                                       call.gate_input, call.up_input,  false,   pitch,  w.tokens};
+    const experts::GatherParams hidden{
+        w.hidden, int64_t{layer.n} * 2, layer.n,        p.routing, nullptr,
+        nullptr,  call.down_input,      config.encodes, pitch,     w.hidden_tokens};
+    const Plan plans[] = {experts::plan_route(layer, w, height),
+                          experts::plan_gather(tokens, p, height, gpu),
+                          up,
+                          experts::plan_gather(hidden, p, height, gpu),
+                          down,
+                          experts::plan_sum(layer, w, /*sorted=*/true)};
     for (const Plan& plan : plans) launch(plan);
   }
 

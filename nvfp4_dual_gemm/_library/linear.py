@@ -163,7 +163,8 @@ class NVFP4Linear(Layer, PackedWeight):
         takes = self.gains_by_rounding and self.requested_input in (None, True)
         fits = width == self.in_features and width % rules.K_MULTIPLE == 0  # It pads any other.
         is_plain = type(self).forward is NVFP4Linear.forward and is_unwatched(self)
-        return fixed if takes and fits and is_plain and fixed.device == device else None
+        is_here = fixed is not None and fixed.device == device
+        return fixed if takes and fits and is_plain and is_here else None
 
     def packed(self) -> list[PackedWeight]:
         return [self]

@@ -70,7 +70,6 @@ __device__ void load_tokens(const Params<Tile>& p, const typename Tile::Stage& s
   }
 }
 
-// gate_loaded counts the weights, and up_loaded the tokens.
 template <class Tile, class Products>
 __device__ void load_stage(const Params<Tile>& p, typename Tile::Shared& shared, int index,
                            RunPlace place, uint32_t k, int rank) {

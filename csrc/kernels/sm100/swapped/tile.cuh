@@ -3,6 +3,8 @@
 //
 // The kernel, its barriers and the loops of its roles are those of the folder above. What a role
 // does with a stage or with the sums is overloaded here, for a RunPlace. As there, a is the tokens.
+// Two things differ: gate_loaded counts a stage's weights and up_loaded its tokens, and the
+// multiplier may also wait on stage_free, before it copies over an earlier stage's scales.
 #pragma once
 
 #include "kernels/sm100/params.cuh"
