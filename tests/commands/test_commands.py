@@ -93,7 +93,7 @@ def test_cost_prints_the_counts(capsys):
         ("bench --shape 0x8x64", "no size of 0"),
         ("bench --suite=build --shape=8x8x64", "takes no --shape"),
         ("tune --shape 8x8x64x2", "must have L = 1"),
-        ("cost", "required: --shape"),
+        ("cost", "--shape --experts is required"),
     ],
 )
 def test_bad_usage(capsys, arguments, words):

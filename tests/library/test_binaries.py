@@ -66,8 +66,15 @@ def test_prepare_leaves_nothing_to_build(device, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["80", "100a", "103a", "120a"])
-@pytest.mark.parametrize("binary", binaries.ALL, ids=str)
+@pytest.mark.parametrize(
+    ("binary", "target"),
+    [
+        (each, target)
+        for target in ("80", "100a", "103a", "120a")
+        for each in binaries.all_for(target)
+    ],
+    ids=str,
+)
 def test_every_binary_builds_without_spills(binary, target):
     """test_sm90_machine_code.py has Hopper's."""
     assert_clean(binary.path(target).with_name("build.log").read_text(), target)

@@ -58,8 +58,11 @@ def hazards(listing):
     return found
 
 
+NO_WGMMA = binaries.QUANTIZE, *binaries.QUANTIZED_EXPERTS.values()
+
+
 @pytest.fixture(
-    params=[None, *(binary for binary in binaries.all_for("90a") if binary != binaries.QUANTIZE)],
+    params=[None, *(binary for binary in binaries.all_for("90a") if binary not in NO_WGMMA)],
     ids=lambda binary: str(binary or "contest"),
 )
 def binary(request):
