@@ -2744,6 +2744,11 @@ template <class Tile>
 struct LinearOutput;
 
 template <class Tile>
+struct Tray;
+template <class Tile>
+struct RoutedTray;
+
+template <class Tile>
 struct WeightPrefetch;
 
 template <class Tokens, int kRows, int kStages>
@@ -2754,6 +2759,9 @@ using TokenFeedFor =
 
 template <class Tile>
 using OutputFor = std::conditional_t<Tile::Epilogue::kGated, GatedOutput<Tile>, LinearOutput<Tile>>;
+
+template <class Tile>
+using TrayFor = std::conditional_t<Tile::kRouted && Tile::kHasTrays, RoutedTray<Tile>, Tray<Tile>>;
 
 // kernels/sm90/ring.cuh
 using ptx::shared_address;
@@ -3543,7 +3551,7 @@ __device__ void store_tile(const Cta<Tile>& cta, const Epilogue& epilogue,
 
 	const int rows_left = column < n ? place.rows - row : 0;
 	auto* to = cta.params.c + (place.c_row + row) * n + column;
-	const Tray<Tile> tray{cta, place, warp / kWarpgroupWarps};
+	const TrayFor<Tile> tray{cta, place, warp / kWarpgroupWarps};
 	if constexpr (Tile::kHasTrays && !Tile::kSplitsK) tray.wait_until_empty();
 #pragma unroll
 	for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
@@ -3889,7 +3897,8 @@ Plan plan_deal(void (*kernel)(Params<Tile>), const typename Tile::Op::Problem& p
 	const uint64_t now = std::chrono::steady_clock::now().time_since_epoch().count();
 	const Params<Tile> params{
 			Tile::WeightStage::maps(p, weights, p.n),
-			Tile::kHasTrays ? output_map(p, Tile::kTrayColumns, Tile::kTrayRows, kSwizzle)
+			Tile::kHasTrays && !Tile::kRouted
+					? output_map(p, Tile::kTrayColumns, Tile::kTrayRows, kSwizzle)
 					: CUtensorMap{},
 			in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
 			in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
