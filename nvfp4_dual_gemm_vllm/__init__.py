@@ -9,7 +9,8 @@ the library, are imported once someone passes it.
     method    what those two share
     model     packs a whole model, and loads its kernels
     gates     proves that a gate can be fused
-    settings  refuses the settings of vLLM that we cannot serve
+    handover  carries a gate's output to the down projection in NVFP4
+    settings  reads our one setting, and refuses those of vLLM that we cannot serve
 """
 
 from typing import Any

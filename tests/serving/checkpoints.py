@@ -7,6 +7,7 @@ import torch
 from producers import export_compressed
 from safetensors.torch import save_file
 from small_models import (
+    EXPERTS,
     build,
     decoded_model,
     read_config,
@@ -19,6 +20,35 @@ from torch import nn
 from nvfp4_dual_gemm import NVFP4Linear, quantize_model
 
 ROUTERS = ["*.gate", "*.shared_expert_gate"]
+NEMOTRON = {
+    "layers_block_type": ["attention", "moe"],
+    "n_routed_experts": 4,
+    "num_experts_per_tok": 4,
+    "moe_intermediate_size": 80,
+    "moe_shared_expert_intermediate_size": 96,
+}
+LATENT_ATTENTION = {
+    "num_key_value_heads": 2,
+    "q_lora_rank": 64,
+    "topk_method": "noaux_tc",
+    "scoring_func": "sigmoid",
+    "n_routed_experts": 4,
+    "num_experts_per_tok": 4,
+    "moe_intermediate_size": 64,
+    "first_k_dense_replace": 1,
+    "n_group": 1,
+    "topk_group": 1,
+}
+GEMMA_4 = {
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 4,
+    "moe_intermediate_size": 64,
+    "global_head_dim": 64,
+    "hidden_size_per_layer_input": 0,
+}
+SHARED_EXPERT = EXPERTS | {"shared_expert_intermediate_size": 96}
+QWEN_3_5 = SHARED_EXPERT | {"layer_types": ["linear_attention", "full_attention"], "head_dim": 256}
 
 
 def ours(folder, kind, **settings):
@@ -71,6 +101,19 @@ def move_layer_list_to_its_own_file(folder):
     }
     text = json.dumps({"producer": {"name": "modelopt"}, "quantization": file})
     (folder / "hf_quant_config.json").write_text(text)
+    write_config(folder, config)
+
+
+def add_cache_scales(folder, scale):
+    tensors, config = read_tensors(folder), read_config(folder)
+    for layer in range(config["num_hidden_layers"]):
+        for kind in "kv":
+            tensors[f"model.layers.{layer}.self_attn.{kind}_proj.{kind}_scale"] = torch.tensor(
+                scale
+            )
+    cache = {"dynamic": False, "num_bits": 8, "type": "float"}
+    config["quantization_config"]["kv_cache_scheme"] = cache
+    write_tensors(folder, tensors)
     write_config(folder, config)
 
 

@@ -3,6 +3,7 @@
 import checkpoints
 import pytest
 import torch
+from checkpoints import GEMMA_4, LATENT_ATTENTION, NEMOTRON, QWEN_3_5, SHARED_EXPERT
 from engines import (
     TOLERANCE,
     assert_serves_as_loaded,
@@ -12,39 +13,11 @@ from engines import (
     served,
     started,
 )
-from small_models import EXPERTS, read_tensors
+from small_models import read_tensors
 from vllm.lora.request import LoRARequest
+from vllm.model_executor.layers.attention import Attention
 
 CPU = torch.profiler.ProfilerActivity.CPU
-NEMOTRON = {
-    "layers_block_type": ["attention", "moe"],
-    "n_routed_experts": 4,
-    "num_experts_per_tok": 4,
-    "moe_intermediate_size": 80,
-    "moe_shared_expert_intermediate_size": 96,
-}
-LATENT_ATTENTION = {
-    "num_key_value_heads": 2,
-    "q_lora_rank": 64,
-    "topk_method": "noaux_tc",
-    "scoring_func": "sigmoid",
-    "n_routed_experts": 4,
-    "num_experts_per_tok": 4,
-    "moe_intermediate_size": 64,
-    "first_k_dense_replace": 1,
-    "n_group": 1,
-    "topk_group": 1,
-}
-GEMMA_4 = {
-    "enable_moe_block": True,
-    "num_experts": 4,
-    "top_k_experts": 4,
-    "moe_intermediate_size": 64,
-    "global_head_dim": 64,
-    "hidden_size_per_layer_input": 0,
-}
-SHARED_EXPERT = EXPERTS | {"shared_expert_intermediate_size": 96}
-QWEN_3_5 = SHARED_EXPERT | {"layer_types": ["linear_attention", "full_attention"], "head_dim": 256}
 
 
 def test_merged_layers_keep_their_factors_under_the_compiler(folder, log):
@@ -99,12 +72,8 @@ def test_a_gate_hands_nvfp4_to_the_down_projection(folder, monkeypatch, options)
     checkpoints.modelopt(folder, "llama", input_factors=True, intermediate_size=128)
     with started(folder, **options) as llm, torch.profiler.profile(activities=[CPU]) as profile:
         handed = predict(llm)
-    is_direct = (
-        torch.cuda.is_available()
-    )  # The profiler sees no operator in a graph or a plain call.
-    assert is_direct or "nvfp4_dual_gemm::quantized_gated_gemm" in {
-        e.name for e in profile.events()
-    }
+    if not torch.cuda.is_available():  # The profiler sees no operator in a graph or a plain call.
+        assert "nvfp4_dual_gemm::quantized_gated_gemm" in {event.name for event in profile.events()}
     monkeypatch.setattr("nvfp4_dual_gemm_vllm.linear.sole_reader", lambda *_: None)
     for ours, apart in zip(handed, served(folder, **options), strict=True):
         assert torch.equal(ours.logits, apart.logits)
@@ -128,6 +97,19 @@ def test_fp8_layers_stay_with_vllm(folder, log, producer):
     # vLLM rounds an FP8 layer's input to FP8, and `load_model` does not.
     assert error(served(folder), model) < 0.1
     assert "qkv_proj" in log[0] and "experts" in log[0] and "o_proj" not in log[0]
+
+
+@pytest.mark.gpu
+def test_the_attention_cache_keeps_its_fp8_scales(folder):
+    def caches(model):
+        layers = (module for module in model.modules() if isinstance(module, Attention))
+        return {(layer.kv_cache_dtype[:3], layer._k_scale.item()) for layer in layers}
+
+    model = loaded(checkpoints.modelopt(folder, "qwen3"))
+    checkpoints.add_cache_scales(folder, 0.125)
+    with started(folder, dtype="bfloat16") as llm:
+        assert llm.apply_model(caches) == [{("fp8", 0.125)}]
+        assert error(predict(llm), model) < 0.3
 
 
 def test_lora_adds_to_gate_and_up_before_the_gate(folder, tmp_path, log):

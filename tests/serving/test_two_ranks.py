@@ -33,5 +33,13 @@ def test_expert_parallel_with_unequal_shares(folder):
     assert_serves_as_loaded(folder, tensor_parallel_size=2, enable_expert_parallel=True)
 
 
+@pytest.mark.slow
+def test_expert_parallel_with_scattered_shares(folder):
+    settings = checkpoints.LATENT_ATTENTION | {"n_group": 2, "topk_group": 2}
+    options = {"enable_expert_parallel": True, "expert_placement_strategy": "round_robin"}
+    checkpoints.ours(folder, "deepseek_v3", **settings)
+    assert_serves_as_loaded(folder, tensor_parallel_size=2, **options)
+
+
 def test_pipeline_parallel(folder):
     assert_serves_as_loaded(checkpoints.ours(folder, "qwen3_moe"), pipeline_parallel_size=2)
