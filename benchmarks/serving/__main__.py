@@ -22,6 +22,7 @@ ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",  # Idle threads would spin against the engine.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # So that we can step the engine ourselves.
 }
 # From Humming's logits. Rounding, and the other experts that it picks, give less; a fault, about 1.
@@ -80,10 +81,14 @@ def run(cases: list[Case], folder: Path, profile: bool) -> Iterator[tuple[str, J
             processes[name].join()
 
 
-def distance(ours: list[list[float]], theirs: list[list[float]]) -> float:
-    """The relative difference of the worst row of logits."""
-    a, b = (t - t.mean(-1, keepdim=True) for t in map(torch.tensor, (ours, theirs)))
-    return ((a - b).norm(dim=-1) / b.norm(dim=-1)).max().item()
+def distances(logits: dict[str, list[list[float]]]) -> Iterator[tuple[str, float, float]]:
+    """Each of our cases, its worst row's relative distance from Humming's, and the most allowed."""
+    for name in logits:
+        engine = name.split("-")[1]
+        if engine in MOST_DISTANCE and (peer := name.replace(engine, "humming")) in logits:
+            a, b = (torch.tensor(logits[case]) for case in (name, peer))
+            a, b = a - a.mean(-1, keepdim=True), b - b.mean(-1, keepdim=True)
+            yield name, ((a - b).norm(dim=-1) / b.norm(dim=-1)).max().item(), MOST_DISTANCE[engine]
 
 
 def main() -> None:
@@ -106,15 +111,13 @@ def main() -> None:
         rates = "".join(f"{rate:8.0f}" for rate in result["tokens_a_second"].values())
         size = result["model_bytes"] / 1e9
         print(f"{name:16}{rates}{result['prompt_ms']:8.1f}{size:8.2f}", flush=True)
+        report["distances"] = {case: apart for case, apart, _ in distances(logits)}
         (arguments.folder / "figures.json").write_text(json.dumps(report, indent=1) + "\n")
 
     faults = [f"{case.name} failed: see its log" for case in cases if case.name not in figures]
-    for name in logits:
-        engine = name.split("-")[1]
-        if engine in MOST_DISTANCE and (peer := name.replace(engine, "humming")) in logits:
-            apart = distance(logits[name], logits[peer])
-            print(f"The logits of {name} are within {apart:.3f} of {peer}'s")
-            faults += [f"{name} is wrong"] * (not apart < MOST_DISTANCE[engine])
+    for name, apart, most in distances(logits):
+        print(f"The logits of {name} are within {apart:.3f} of Humming's")
+        faults += [f"{name} is wrong"] * (not apart < most)
     sys.exit("\n".join(faults) or None)
 
 

@@ -3,14 +3,12 @@
 import json
 import statistics
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from vllm import LLM, SamplingParams
-from vllm.sampling_params import RequestOutputKind
 
 from . import weights
 from .cases import CACHE_BYTES, LONG_PROMPT, SEQUENCES, Case, Json
@@ -46,12 +44,7 @@ def prompts(count: int, length: int = PROMPT) -> list[Json]:
 
 def greedy(tokens: int, **options: object) -> SamplingParams:
     return SamplingParams(
-        temperature=0,
-        max_tokens=tokens,
-        ignore_eos=True,
-        detokenize=False,
-        output_kind=RequestOutputKind.FINAL_ONLY,
-        **options,
+        temperature=0, max_tokens=tokens, ignore_eos=True, detokenize=False, **options
     )
 
 
@@ -68,8 +61,7 @@ def probe(llm: LLM) -> list[list[float]]:
 @contextmanager
 def decoding(llm: LLM, sequences: int, steps: int) -> Iterator[None]:
     """Within this, each of the engine's next `steps` steps adds a token to every sequence."""
-    for prompt in prompts(sequences):
-        llm.llm_engine.add_request(uuid.uuid4().hex, prompt, greedy(SETTLING_STEPS + steps + 4))
+    llm.enqueue(prompts(sequences), greedy(SETTLING_STEPS + steps + 4), use_tqdm=False)
     step(llm, SETTLING_STEPS)
     yield
     for _ in range(SETTLING_STEPS):
@@ -103,7 +95,7 @@ def prompt_ms(llm: LLM) -> float:
 
 
 def kernel_us(llm: LLM, sequences: int, steps: int = 20) -> dict[str, float]:
-    """Each kernel's time in a step. If they add up to less than the step, the host is the limit."""
+    """Each kernel's time in a step. A total far below the step's means that the host limits it."""
     with decoding(llm, sequences, steps):
         torch.cuda.synchronize()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:

@@ -47,12 +47,13 @@ def server(folder, *flags):
     try:
         deadline = time.monotonic() + 900
         while "Application startup complete" not in output.read_text():
-            assert process.poll() is None and time.monotonic() < deadline, output.read_text()
+            assert process.poll() is None and time.monotonic() < deadline
             time.sleep(1)
         yield lambda **body: ask("/v1/completions", temperature=0, return_token_ids=True, **body)
     finally:
         process.terminate()
         process.wait()
+        print(output.read_text())
 
 
 @torch.no_grad()
