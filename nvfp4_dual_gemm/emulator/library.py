@@ -16,6 +16,7 @@ from nvfp4_dual_gemm.emulator.report import Report
 from nvfp4_dual_gemm.emulator.source import TARGETS
 
 _ENTRY = Path(__file__).with_name("entries") / "library.cu"
+_WORKSPACE_ALIGNMENT = 256
 
 
 class EmulatedKernels(Kernels):
@@ -45,8 +46,14 @@ class EmulatedKernels(Kernels):
         outputs = calls.spoil_outputs(binary, tensors)
         arguments["call"] = torch.frombuffer(bytearray(call), dtype=torch.uint8)
         arguments["decision"] = torch.frombuffer(self.decision, dtype=torch.uint8)
-        arguments["config"] = self._config
-        options = {"writable": outputs, "defines": _defines(binary), **self._options}
+        options = {
+            "writable": [*outputs, "workspace"],
+            "defines": _defines(binary),
+            **self._options,
+        }
+        self._call(_ENTRY, {**arguments, "config": self._config}, **options)
+        if size := self.decision.workspace_bytes:
+            arguments["workspace"] = _workspace(size)
         self.reports.append(self._call(_ENTRY, arguments, **options))
 
 
@@ -81,8 +88,14 @@ def chosen_config(binary: Binary, call: bytes) -> str:
     decision = Decision()
     structs = {"call": bytearray(call), "decision": decision}
     arguments = {name: torch.frombuffer(each, dtype=torch.uint8) for name, each in structs.items()}
-    api.call(_ENTRY, {**arguments, "config": "", "only_choose": 1}, defines=_defines(binary))
+    api.call(_ENTRY, {**arguments, "config": ""}, defines=_defines(binary))
     return config_names(binary)[decision.config]
+
+
+def _workspace(size: int) -> Tensor:
+    """It starts as NaN. As a tensor, it may be touched only after griddepcontrol.wait."""
+    room = torch.full((size + _WORKSPACE_ALIGNMENT,), 0xFF, dtype=torch.uint8)
+    return room[-room.data_ptr() % _WORKSPACE_ALIGNMENT :][:size]
 
 
 def _defines(binary: Binary) -> list[str]:

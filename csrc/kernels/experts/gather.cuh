@@ -8,6 +8,8 @@
 
 namespace nvfp4::experts {
 
+inline constexpr int kMostGatherThreads = 512;  // With twice as many, it spills on Hopper.
+
 struct GatherParams {
   const void* x;
   int64_t x_stride;
@@ -39,7 +41,7 @@ __device__ inline int place_in_list(const Run* runs, int count, int index, int h
 }
 
 template <class Pair>
-__global__ void __launch_bounds__(by_token::kMostThreads) gather_kernel(const GatherParams p) {
+__global__ void __launch_bounds__(kMostGatherThreads) gather_kernel(const GatherParams p) {
   const int index = blockIdx.x / p.ctas_per_run, slot = blockIdx.x % p.ctas_per_run;
   ptx::griddepcontrol_launch_dependents();
   ptx::griddepcontrol_wait();
@@ -72,7 +74,7 @@ __global__ void __launch_bounds__(by_token::kMostThreads) gather_kernel(const Ga
 template <class P>
 Plan plan_gather(GatherParams params, const P& p, int height, const Gpu& gpu) {
   constexpr int kThreadsPerSm = 1024;
-  const int threads = std::min(32 * ceil_div(params.k / kGroupK, 64), by_token::kMostThreads);
+  const int threads = std::min(32 * ceil_div(params.k / kGroupK, 64), kMostGatherThreads);
   const int resident = gpu.sms * std::min(kThreadsPerSm / threads, 16);
   params.height = height;
   params.ctas_per_run = std::clamp(resident / p.likely_runs(height), 1, std::min(height, 32));

@@ -1,4 +1,5 @@
 // One of the library's binaries, named by -DNVFP4_SOURCE, called through its C interface.
+// Given a config, it only chooses. Otherwise it runs what was decided.
 #include "emulator_entry.h"
 
 #define QUOTED(text) #text
@@ -11,10 +12,6 @@ void emulator_entry(const emu::Arguments& in) {
   };
   const void* call = in.pointer("call");
   Nvfp4Decision& decision = *in.pointer<Nvfp4Decision>("decision");
-  check(nvfp4_choose(call, in.text("config"), &decision));
-  if (in.has("only_choose")) return;
-  void* workspace = nullptr;  // It starts as NaN.
-  if (decision.workspace_bytes) NVFP4_CHECK_CUDA(cudaMalloc(&workspace, decision.workspace_bytes));
-  check(nvfp4_run(call, &decision, workspace, nullptr));
-  NVFP4_CHECK_CUDA(cudaFree(workspace));
+  check(in.has("config") ? nvfp4_choose(call, in.text("config"), &decision)
+                         : nvfp4_run(call, &decision, in.pointer("workspace"), nullptr));
 }
