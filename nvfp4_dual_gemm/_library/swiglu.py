@@ -34,7 +34,7 @@ class NVFP4SwiGLU(GatedLayer):
 
     Args:
         quantize_input: whether x is rounded to NVFP4 first, or stays 16-bit. With None it is
-            rounded only on B200 and B300, and only if the state has a fixed factor for that.
+            rounded only on Blackwell GPUs, and only if the state has a fixed factor for that.
             "fp8" lets a call with many tokens run on Hopper's FP8 tensor cores.
         input_scale: whether the state starts with such a factor.
         activation, limit: as for `dual_gemm`.

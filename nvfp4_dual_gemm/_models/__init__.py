@@ -35,7 +35,7 @@ def load_model(
     Args:
         path: a folder, or a model's name on the Hugging Face Hub.
         quantize_input: whether the layers' inputs are rounded to NVFP4, or "fp8". By default that
-            is as it was saved. If no choice was saved, they are rounded on B200 and B300, where
+            is as it was saved. If no choice was saved, they are rounded on Blackwell GPUs, where
             the checkpoint has factors for them, and otherwise stay 16-bit.
         options: for `from_pretrained`, such as `device_map` and `dtype`.
     """
