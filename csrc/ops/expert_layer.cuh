@@ -84,7 +84,7 @@ class ExpertLayer {
         hopper_config<48, sm90::kAlone>("48x128"),    hopper_config<80, sm90::kShareA>("80x128"),
         hopper_config<112, sm90::kShareA>("112x128"), hopper_config<144, sm90::kShareA>("144x128"),
 #else
-        tall_config<64, 64>("tall64"),        tall_config<128, 128>("tall128"),
+        tall_config<64>("tall64"),        tall_config<128>("tall128"),
 #endif
         portable_config<Routed, 8>("mma8"),           portable_config<Routed, 16>("mma16"),
         portable_config<Routed, 24>("mma24"),
@@ -139,10 +139,10 @@ class ExpertLayer {
             sm90::config<LibraryOperation<Routed, Unrounded<false>>, kRows, 128, kPairing>(name)};
   }
 #else
-  template <int kRows, int kColumns>
+  template <int kRows>
   static ExpertConfig<Routed> tall_config(std::string_view name) {
-    return {kRows, tall::config<LibraryOperation<Routed, Hidden>, kRows, kColumns>(name),
-            tall::config<LibraryOperation<Routed, Unrounded<false>>, kRows, kColumns>(name)};
+    return {kRows, tall::config<LibraryOperation<Routed, Hidden>, kRows>(name),
+            tall::config<LibraryOperation<Routed, Unrounded<false>>, kRows>(name)};
   }
 #endif
 };

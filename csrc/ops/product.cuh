@@ -70,8 +70,8 @@ Configs<ScaledProblem> product_configs() {
 #endif
 #if !NVFP4_HAS_WGMMA
   if constexpr (!Op::Tokens::kPacked) {
-    configs.push_back(tall::config<Op, 64, 64>("tall64"));
-    configs.push_back(tall::config<Op, 128, 128>("tall128"));
+    configs.push_back(tall::config<Op, 64>("tall64"));
+    configs.push_back(tall::config<Op, 128>("tall128"));
   }
 #endif
   configs.push_back(portable::config<Op, 8>("mma8"));

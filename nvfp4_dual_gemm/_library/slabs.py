@@ -20,8 +20,9 @@ SCRATCH_BYTES = 128 << 20  # For the decoded weights, and again for the sums.
 _GRAIN = 128  # A slab starts at a block of scales.
 _SLAB_START = struct.Struct("2P4i")  # Of SlabCall in csrc/host/calls.h.
 
-# By compute capability. On the others mma.sync is as fast as anything, and the tall kernel stays.
-_LEAST_TOKENS = {(8, 0): 2048, (9, 0): 384, (10, 0): 256, (10, 3): 256}
+# By compute capability. Only 9.0's was measured. Other GPUs have slower tensor cores for each SM,
+# which the tall kernel should keep busy.
+_LEAST_TOKENS = {(8, 0): 2048, (9, 0): 256, (10, 0): 128, (10, 3): 128}
 
 
 def least_tokens(binary: Binary, device: torch.device) -> int | None:

@@ -74,16 +74,21 @@ class TokenRows {
   }
 
  private:
-  static constexpr int kAtOnce = Tile::kThreads / 8, kCount = Tile::kRows / kAtOnce;
+  static constexpr int kAtOnce = kThreads / 8, kCount = Tile::kRows / kAtOnce;
   static_assert(kGrainRows % kAtOnce == 0);
 
   uint32_t thread_ = ptx::fresh_tid(), sources_[kCount];
 };
 
+struct Request {
+  StripShare weights;
+  uint32_t rows;  // Of its tile.
+};
+
 // Requests a stage, once the one before has landed. The routing is read before the barrier, so that
 // no warp's read of it queues behind another's of the weights.
 template <class Tile>
-__device__ StripShare request(const typename Tile::Params& p, uint32_t index, uint32_t k,
+__device__ Request request(const typename Tile::Params& p, uint32_t index, uint32_t k,
                               typename Tile::TokenStage& to) {
   const Place tile = p.order.locate(index);
   const TokenRows<Tile> tokens(p, tile);
@@ -91,7 +96,7 @@ __device__ StripShare request(const typename Tile::Params& p, uint32_t index, ui
   __syncthreads();
   const StripShare weights = load_weights<Tile>(p, tile, k);
   tokens.copy(p, tile, k, to);
-  return weights;
+  return {weights, tile.rows};
 }
 
 }  // namespace nvfp4::tall

@@ -51,7 +51,7 @@ __device__ void multiply(StripSums<Tile::kOctets>& sums, const StripShare& weigh
 }
 
 template <class Tile>
-__global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasPerSm)
+__global__ void __launch_bounds__(kThreads, Tile::kMostCtasPerSm)
     tall_kernel(const __grid_constant__ typename Tile::Params p) {
   extern __shared__ __align__(128) uint4 shared[];
   auto* buffers = reinterpret_cast<typename Tile::TokenStage*>(shared);
@@ -59,14 +59,13 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasPerSm)
   ptx::griddepcontrol_launch_dependents();
   if (blockIdx.x >= p.order.size()) return;
 
-  StripShare requested = request<Tile>(p, blockIdx.x, 0, buffers[0]);
+  Request requested = request<Tile>(p, blockIdx.x, 0, buffers[0]);
   for (uint32_t index = blockIdx.x, buffer = 0; index < p.order.size(); index += gridDim.x) {
-    const uint32_t rows = p.order.locate(index).rows;
     StripSums<Tile::kOctets> sums = {};
     uint32_t k = 0;  // Of the latest request.
 #pragma unroll 1
     do {
-      const StripShare weights = requested;
+      const auto [weights, rows] = requested;
       k = k + kStageK < p.k ? k + kStageK : 0;
       // After the last tile there is no next, and one stage is requested in vain.
       const bool moves_on = k == 0 && index + gridDim.x < p.order.size();

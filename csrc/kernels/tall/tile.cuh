@@ -10,14 +10,17 @@ inline constexpr int kStageK = 128;
 inline constexpr int kRowVectors = kStageK / 8;  // Of 16 bytes, in a stage of one token.
 inline constexpr int kGrainRows = 32;            // A short tile skips whole grains.
 
-template <class Op, int kRows, int kColumns>
-struct TileConfig : StripTile<Op, kRows, kColumns> {
+// Eight warps on twice the columns were 3% faster on an H200 for a large product, and up to 16%
+// slower for experts: one CTA cannot hide its own barriers and epilogue.
+inline constexpr int kWarps = 4, kThreads = 32 * kWarps;
+
+template <class Op, int kRows>
+struct TileConfig : StripTile<Op, kRows, kWarps * kStripColumns> {
   static_assert(!Op::Tokens::kPacked, "the tall kernel takes 16-bit tokens");
-  static constexpr int kWarps = kColumns / kStripColumns, kThreads = 32 * kWarps;
   static constexpr int kOctets = kRows / 8;
 
-  // As many as have the registers, and fit the 100 KiB that the smallest SM has to share.
-  static constexpr int kCtasPerSm = kRows == 128 ? 1 : 3;
+  // Experts have more latency to hide, and a short tile just has the registers for a third.
+  static constexpr int kMostCtasPerSm = kRows == 64 && TileConfig::kRouted ? 3 : 2;
 
   struct TokenStage {
     uint4 vectors[kRows][kRowVectors];
