@@ -40,7 +40,7 @@ def require_right(subject: checking.Subject, binary: Binary) -> None:
             if outcome.error is None:
                 continue
             config = outcome.served_by or outcome.asked_for or "the best config"
-            remedy = f"Set NVFP4_TARGET={_jit.PTX_TARGET} to use the portable kernel alone. "
+            remedy = f"Set NVFP4_TARGET={_jit.PTX_TARGET} to use only the kernels for any GPU. "
             rules.refuse(
                 f"{binary}, built for {subject.target}, fails its first check on {subject.name}. "
                 f"With {config} on {'x'.join(map(str, shape))}: {outcome.error}. "

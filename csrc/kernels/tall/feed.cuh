@@ -89,7 +89,7 @@ struct Request {
 // no warp's read of it queues behind another's of the weights.
 template <class Tile>
 __device__ Request request(const typename Tile::Params& p, uint32_t index, uint32_t k,
-                              typename Tile::TokenStage& to) {
+                           typename Tile::TokenStage& to) {
   const Place tile = p.order.locate(index);
   const TokenRows<Tile> tokens(p, tile);
   ptx::cp_async_wait<0>();

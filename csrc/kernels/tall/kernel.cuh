@@ -9,7 +9,7 @@
 // have landed, and nobody still reads the other buffer.
 #pragma once
 
-#include "core/tokens_16bit.cuh"
+#include "core/features.h"
 #include "kernels/tall/feed.cuh"
 #include "ptx/cluster.cuh"
 
@@ -50,6 +50,13 @@ __device__ void multiply(StripSums<Tile::kOctets>& sums, const StripShare& weigh
   }
 }
 
+// Blackwell's arithmetic takes no operand from constant memory. ptxas would load the parameters
+// before the loop and then spill them, unless their address seems to depend on k.
+template <class Params>
+__device__ const Params& afresh(const Params& p, uint32_t k) {
+  return (&p)[NVFP4_HAS_FP4 ? k >> 31 : 0];
+}
+
 template <class Tile>
 __global__ void __launch_bounds__(kThreads, Tile::kMostCtasPerSm)
     tall_kernel(const __grid_constant__ typename Tile::Params p) {
@@ -69,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, Tile::kMostCtasPerSm)
       k = k + kStageK < p.k ? k + kStageK : 0;
       // After the last tile there is no next, and one stage is requested in vain.
       const bool moves_on = k == 0 && index + gridDim.x < p.order.size();
-      requested = request<Tile>(p, index + moves_on * gridDim.x, k, buffers[buffer ^ 1]);
+      requested = request<Tile>(afresh(p, k), index + moves_on * gridDim.x, k, buffers[buffer ^ 1]);
       multiply<Tile>(sums, weights, buffers[buffer], rows);
       buffer ^= 1;
     } while (k);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/problem.h"
+#include "core/tokens_16bit.cuh"
 #include "kernels/strip.cuh"
 
 namespace nvfp4::tall {
@@ -19,8 +20,9 @@ struct TileConfig : StripTile<Op, kRows, kWarps * kStripColumns> {
   static_assert(!Op::Tokens::kPacked, "the tall kernel takes 16-bit tokens");
   static constexpr int kOctets = kRows / 8;
 
-  // Experts have more latency to hide, and a short tile just has the registers for a third.
-  static constexpr int kMostCtasPerSm = kRows == 64 && TileConfig::kRouted ? 3 : 2;
+  // Experts have more latency to hide. A short tile of bf16 just has the registers for a third CTA.
+  static constexpr int kMostCtasPerSm =
+      2 + (kRows == 64 && TileConfig::kRouted && std::is_same_v<typename Op::Tokens, Bfloat16>);
 
   struct TokenStage {
     uint4 vectors[kRows][kRowVectors];
