@@ -27,9 +27,7 @@ class WeightLoading:
     def __init__(self, model: Any, scheme: Mapping[str, Any], paths: list[str] | None) -> None:
         if not paths or not all(str(path).endswith(".safetensors") for path in paths):
             raise ValueError(f"an NVFP4 checkpoint must be safetensors files, but is {paths}")
-        folder, named = Path(paths[0]).parent, dict.fromkeys(map(Path, paths), ())
-        located = files.locate(folder)  # Unless a variant was asked for, these are the ones.
-        chosen = {**named, **located} if located.keys() & named.keys() else named
+        folder, chosen = Path(paths[0]).parent, files.complete([Path(path) for path in paths])
         paths[:] = map(str, chosen)
 
         self._model, self._tensors = model, files.read(chosen)

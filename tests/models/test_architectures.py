@@ -52,7 +52,8 @@ def model_with_text_type(kind):
 @pytest.mark.parametrize("kind", sampled(KNOWN, ONE_OF_EACH_FAMILY))
 def test_the_gate_of_a_known_type_is_what_its_code_computes(kind):
     model = model_with_text_type(kind)
-    config, gates = Config({"model_type": kind}, {}), 0
+    settings = {"model_type": kind}, transformers.AutoConfig.for_model(kind).to_dict()
+    configs, gates = [Config(each, {}) for each in settings], 0
     for name, module in model.named_modules():
         children = {n for n, child in module.named_children() if isinstance(child, nn.Linear)}
         if is_experts(module):
@@ -63,6 +64,8 @@ def test_the_gate_of_a_known_type_is_what_its_code_computes(kind):
             gate = form.gate
         else:
             continue
-        assert read_gate(config, f"{name}.", None, None, experts=is_experts(module)) == gate, name
+        for config in configs:
+            prefix = f"model.{name}."
+            assert read_gate(config, prefix, None, None, experts=is_experts(module)) == gate, name
         gates += 1
     assert gates

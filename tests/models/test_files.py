@@ -120,6 +120,9 @@ def test_other_weights_in_the_folder(model, folder):
     shutil.copy(folder.with_name("older") / "model.safetensors", folder / "model.old.safetensors")
     assert_both_read(folder, model)
     assert torch.equal(logits(load_model(folder, variant="old")), logits(older))
+    (folder / "model.safetensors").rename(folder / "model.new.safetensors")
+    (folder / "consolidated.safetensors").unlink()
+    assert torch.equal(logits(load_model(folder, variant="new")), logits(model))
 
 
 def test_shards_on_the_hub(model, tmp_path):

@@ -230,8 +230,9 @@ def test_a_part_with_no_quantised_layer_is_saved_as_a_plain_model(folder):
 
 
 def test_a_model_with_offloaded_parts_is_saved_whole(folder, again, tmp_path):
-    quantize_model(build("mixtral")).save_pretrained(folder)
-    places = {"model": "cpu", "lm_head": "disk"}
+    quantize_model(build("mixtral")).save_pretrained(folder, max_shard_size="100KB")
+    places = {"model.layers": "cpu", "model.rotary_emb": "cpu"}
+    places |= dict.fromkeys(("model.embed_tokens", "model.norm", "lm_head"), "disk")
     load_model(folder, device_map=places, offload_folder=tmp_path).save_pretrained(again)
     assert_same_tensors(read_tensors(again), read_tensors(folder))
 

@@ -25,7 +25,7 @@ _ALGORITHMS = ("NVFP4", "W4A16_NVFP4", "NVFP4_AWQ")
 _COMPRESSED_FORMATS = ("nvfp4-pack-quantized", "mixed-precision")
 
 _LAYER_KEYS = ("quant_algo", "group_size", "pre_quant_scale")  # In quantized_layers.
-_EXPERT_COUNT_KEYS = ("n_routed_experts", "num_local_experts", "num_experts")
+_EXPERT_COUNT_KEYS = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
 
 
 def read_json(file: Path) -> Json:

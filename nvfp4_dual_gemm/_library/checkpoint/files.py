@@ -16,7 +16,8 @@ Files = Mapping[Path, Sequence[str]]  # Each with the keys that an index promise
 
 # What stands beside a model's weights and is no part of them: Mistral's copy of them under other
 # names, an adapter, and a variant such as model.fp16.safetensors.
-_ASIDE = re.compile(r"consolidated|adapter_model|model\.(?!safetensors)")
+_VARIANT = re.compile(r"model\.(?!safetensors)")
+_ASIDE = re.compile(f"consolidated|adapter_model|{_VARIANT.pattern}")
 
 
 class Checkpoint:
@@ -56,6 +57,13 @@ def locate(path: Path) -> Files:
         f"{path} holds two checkpoints, {single.name} and the shards of {index.name}: "
         "delete the one that is out of date"
     )
+
+
+def complete(named: Sequence[Path]) -> Files:
+    """These files and, if they are of their folder's own checkpoint, the rest of that."""
+    files: Files = dict.fromkeys(named, ())
+    located = {} if _VARIANT.match(named[0].name) else locate(named[0].parent)
+    return {**files, **located} if located.keys() & files.keys() else files
 
 
 def read_index(index: Path) -> Files:

@@ -52,9 +52,11 @@ _UNTYPED_KEYS = re.compile(r"^(swiglu_limit|num_.*|n_.*|.*_size|.*_config|.*dtyp
 ACTIVATIONS = {"silu": "silu", "swish": "silu", "swiglu": "silu", "relu2": "relu2"} | dict.fromkeys(
     ("gelu_pytorch_tanh", "gelu_python_tanh", "gelu_new", "gelu_fast", "gelu_accurate"), "gelu_tanh"
 )
-# Some of the types above take options such as these, and a fork of any may add one.
+# Some of the types above take options such as these, and a fork of any may add one. The first line
+# passes over those that set a loss, a size or the weight of a residual.
 _GATE_OPTION = re.compile(
-    r"glu|clamp|(mlp|ffn|moe|expert|gate|act).*(limit|clip|alpha|beta|multiplier|sparsity)"
+    r"^(?!.*(loss|_dim_|_factor$|use_swiglu$))"
+    r".*(glu|clamp|(mlp|ffn|moe|expert|gate|act).*(limit|clip|alpha|beta|multiplier|sparsity))"
 )
 _LANGUAGE_LAYER = re.compile(r"((language_model|text_model|llm|model|backbone|mtp)\.)*layers\.")
 
