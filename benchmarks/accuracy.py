@@ -23,6 +23,7 @@ from nvfp4_dual_gemm import load_model, quantize_model
 # Each row after the first, with its options for quantize_model.
 ROWS: dict[str, dict[str, Any]] = {
     "NVFP4 weights, 16-bit activations": {"quantize_input": False},
+    "NVFP4 weights, FP8 activations": {"quantize_input": "fp8"},
     "NVFP4 weights and activations": {"quantize_input": True},
 }
 UNQUANTISED = "Unquantised, bf16"

@@ -44,7 +44,7 @@ class Format(NamedTuple):
 
     def decode(self, tensors: Tensors) -> Tensor:
         if self.name == "NVFP4":
-            projection = parse_linear(tensors, self.prefix)
+            projection = parse_linear(tensors, self.prefix, expert=True)  # Its input stays 16-bit.
             return dequantize(projection.codes, to_blocked(projection.scales), projection.factor)
         weight = tensors[self.prefix + "weight"]
         return fp8.decode(weight, tensors[self.scales], self.block) if self.name else weight

@@ -65,10 +65,11 @@ def load(path: str | os.PathLike[str], quantize_input: InputChoice, options: dic
     if not (options.get("variant") or getattr(config, "transformers_weights", None)):
         # transformers then reads no index of its own, and the quantizer gives it the other files.
         config.transformers_weights = _first_file(path, folder, hub)
+    kind = _model_class(config, trust)
     if not (trust or options.get("generation_config")):
-        options["generation_config"] = _generation_config(folder, stored, config)
+        options["generation_config"] = _generation_config(kind, folder, stored.model or config)
     hub.pop("force_download", None)  # All of it is fresh by now.
-    loaded = _model_class(config, trust).from_pretrained(
+    loaded = kind.from_pretrained(
         path,
         config=config,
         quantization_config=scheme,
@@ -131,11 +132,12 @@ def _model_config(
     return config, unused
 
 
-def _generation_config(folder: Path, stored: Config, config: Any) -> GenerationConfig:
+def _generation_config(kind: Any, folder: Path, config: Any) -> Any:
     """transformers would pass over a file that it cannot read, and lose its stop tokens."""
+    own: Any = getattr(kind, "generation_config_class", None) or GenerationConfig
     if (file := folder / "generation_config.json").exists():
-        return GenerationConfig.from_dict(dict(read_json(file)))
-    return GenerationConfig.from_model_config(dict(stored.model) or config)
+        return own.from_dict(read_json(file))
+    return own.from_model_config(config)
 
 
 def _take_scheme(config: Any, stored: Config, path: str | os.PathLike[str]) -> Scheme:

@@ -54,13 +54,14 @@ class Restorer:
         tensors, is_fp32 = stored.empty_slots(self.model)
         dtype = torch.float32 if is_fp32 else self.model.config.dtype
         layer = _Loaded(name, stored.prefix, tensors, stored.tensors, dtype)
+        is_shared = not {f"{name}.weight", f"{name}.down_proj"}.isdisjoint(self.followers.values())
+        packs = not (is_fp32 or is_shared)
         if isinstance(module, nn.Linear | nn.Embedding):
             if leader := self.followers.get(f"{name}.bias"):
                 tensors[layer.prefix + "bias"] = self.model.get_parameter(leader).detach()
-            is_read = is_fp32 or f"{name}.weight" in self.followers.values()
-            new = self._linear(module, layer, not is_read and is_only_called(self.model, name))
+            new = self._linear(module, layer, packs and is_only_called(self.model, name))
         else:
-            new = self._experts(module, layer)
+            new = self._experts(module, layer, packs)
         if new is not module:
             swap(self.model, name, new)
 
@@ -94,13 +95,13 @@ class Restorer:
             self.outcomes[_EXPANSIONS[form.name]].append(layer.prefix[:-1])
         return weight
 
-    def _experts(self, module: Any, layer: _Loaded) -> nn.Module:
+    def _experts(self, module: Any, layer: _Loaded, packs: bool) -> nn.Module:
         prefix, (count, k, n) = layer.prefix, module.down_proj.shape
         self.origin.keys[f"{layer.name}.0.down_proj.weight"] = f"{prefix}0.down_proj.weight"
         linears = _linears_of(layer)
         namings = GATED_NAMINGS if module.has_gate else (UNGATED_NAMING,)
         names = next((names for names in namings if f"0.{names[0]}" in linears), namings[0])
-        packed = [is_packed(linear.tensors) for linear in linears.values()]
+        packed = [packs and is_packed(linear.tensors) for linear in linears.values()]
         gate = experts_gate(module, next(iter(layer.tensors.values())).device)
 
         if gate and all(packed):
@@ -184,8 +185,9 @@ def _require_each_apart(
 ) -> None:
     if not any(path[:1].isdigit() for path in linears):
         raise ValueError(
-            f"{prefix[:-1]} is stacked, so it must be all NVFP4, with an activation that the "
-            f"kernels have, but holds {min(min(linear.tensors) for linear in linears.values())}"
+            f"{prefix[:-1]} must be stored expert by expert, since it cannot run on NVFP4Experts: "
+            "it is tied, is not all NVFP4 or has another activation, but holds "
+            + min(key for linear in linears.values() for key in linear.tensors)
         )
     wanted = {f"{expert}.{name}" for expert in range(count) for name in names}
     if extra := linears.keys() - wanted:

@@ -49,7 +49,8 @@ class WeightLoading:
 
         names = {layer.name for layer in self.layers}
         quantised = {key for key in state if key.rpartition(".")[0] in names}
-        stored = {place.key for place in places.values()} | {f"{name}.weight" for name in names}
+        stored = {place.key for place in places.values()}
+        stored |= {key for key in quantised if not key.endswith("bias")}
         self._followers = ties.untie(model, quantised, stored)
         for layer in self.layers:
             layer.make_slots(model)

@@ -136,7 +136,7 @@ def pack(weight):
     sizes = weight.float().abs() / STEP
     if not (torch.isin(sizes, GRID).all() and (sizes[..., ::16] == 6).all()):
         return None
-    codes = (torch.bucketize(sizes.contiguous(), GRID) + 8 * (weight < 0)).byte()
+    codes = (torch.bucketize(sizes.contiguous(), GRID) + 8 * weight.signbit()).byte()
     return {
         "weight": codes[..., ::2] | codes[..., 1::2] << 4,
         "weight_scale": torch.full_like(sizes[..., ::16], 2.0).to(torch.float8_e4m3fn),

@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import save_file
-from small_models import build, logits, read_tensors
+from small_models import build, edit_config, logits, read_tensors
 
 from nvfp4_dual_gemm import NVFP4Linear, load_model, quantize_model
 
@@ -123,6 +123,12 @@ def test_other_weights_in_the_folder(model, folder):
     (folder / "model.safetensors").rename(folder / "model.new.safetensors")
     (folder / "consolidated.safetensors").unlink()
     assert torch.equal(logits(load_model(folder, variant="new")), logits(model))
+
+
+def test_with_no_generation_config_the_models_config_serves(shards):
+    (shards / "generation_config.json").unlink()
+    edit_config(shards, eos_token_id=9)
+    assert load_model(shards).generation_config.eos_token_id == 9
 
 
 def test_shards_on_the_hub(model, tmp_path):

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import transformers
-from architectures import tiny_model
+from architectures import pack, tiny_model
 from producers import fp8_blocks
 from small_models import (
     assert_computes,
@@ -151,6 +151,24 @@ def test_a_quantised_head_whose_bias_is_tied(folder):
     weight = decode_by_definition({key.rpartition(".")[2]: t for key, t in packed.items()})
     head.weight = nn.Parameter(weight.half())
     assert_close(load_model(folder), original)
+
+
+def test_quantised_experts_that_two_stacks_of_layers_share(folder):
+    original = tiny_model("diffusion_gemma", torch.float16)
+    original.save_pretrained(folder)
+    tensors = read_tensors(folder)
+    for key in [
+        key for key in tensors if key.endswith(("experts.gate_up_proj", "experts.down_proj"))
+    ]:
+        stem, _, name = key.rpartition(".")
+        for number, weight in enumerate(tensors.pop(key)):
+            tensors |= {f"{stem}.{number}.{name}.{k}": t for k, t in pack(weight).items()}
+    edit_tensors(folder, lambda _: tensors)
+    edit_config(folder, quantization_config={"quant_method": "modelopt", "quant_algo": "NVFP4"})
+    model = load_model(folder)
+    assert_same_tensors(model.state_dict(), original.state_dict())
+    model.save_pretrained(folder.with_name("again"))
+    assert_same_tensors(read_tensors(folder.with_name("again")), tensors)
 
 
 def test_a_routers_tensor_among_the_experts(folder):

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from itertools import product
 
 import pytest
 import torch
@@ -26,7 +27,7 @@ from small_models import (
 )
 from torch import nn
 
-from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU, load_model, quantize_model
+from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, load_model, quantize_model
 
 CACHE = {"dynamic": False, "num_bits": 8, "type": "float"}
 ATTENTION = "model.layers.0.self_attn"
@@ -184,6 +185,18 @@ def test_the_choice_of_activations_is_saved(folder, again, device):
     loaded.save_pretrained(again)
     assert torch.equal(logits(load_model(again, device_map=device)), logits(loaded))
     assert not torch.equal(logits(loaded), logits(model))
+
+
+def test_fp8_activations_are_kept_on_every_kind_of_layer(folder, device):
+    model = quantize_model(build("qwen3_moe", mlp_only_layers=[0]).to(device), quantize_input="fp8")
+    model.save_pretrained(folder)
+    assert read_config(folder)["quantization_config"]["quantize_input"] == "fp8"
+    loaded, kinds = load_model(folder, device_map=device), (NVFP4Linear, NVFP4SwiGLU, NVFP4Experts)
+    for each, kind in product((model, loaded), kinds):
+        assert {m.quantize_input for m in each.modules() if isinstance(m, kind)} == {"fp8"}
+    assert torch.equal(logits(loaded), logits(model))
+    experts = NVFP4Experts.from_checkpoint(folder, "model.layers.1.mlp.experts")
+    assert experts.quantize_input == "fp8"
 
 
 @pytest.mark.parametrize("original_format", [True, False])
