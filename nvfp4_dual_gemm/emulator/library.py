@@ -84,7 +84,7 @@ def config_names(binary: Binary, **options: Any) -> list[str]:
 
 
 def chosen_config(binary: Binary, call: bytes) -> str:
-    """On a B200. Nothing runs, so the call's addresses may be null."""
+    """On a B200. Nothing runs, so no address in the call is read."""
     decision = Decision()
     structs = {"call": bytearray(call), "decision": decision}
     arguments = {name: torch.frombuffer(each, dtype=torch.uint8) for name, each in structs.items()}

@@ -10,7 +10,7 @@ from nvfp4_dual_gemm.emulator import library
 
 CONFIGS = ["256x64", "256x128", "192x128", "192x256t", "384x128t"]
 # For each, tokens that end inside a strip and inside a block of scales, where it takes those.
-ROWS = {"256x64": 281, "256x128": 281, "192x128": 384, "192x256t": 139, "384x128t": 651}
+ROWS = {"256x64": 281, "256x128": 281, "192x128": 384, "192x256t": 139, "384x128t": 331}
 
 
 def arguments(m, n, k, dtype=torch.bfloat16, gate=("silu", None), factor=0.002):

@@ -33,7 +33,7 @@ def test_factors_and_output_types(config, dtype, alphas):
 @gated
 @pytest.mark.parametrize(("gelu", "limit"), [(False, math.inf), (True, math.inf), (False, 1.5)])
 def test_gates_with_a_factor_for_each_row(config, gelu, limit):
-    m = {"192x128": 512, "192x256t": 181, "384x128t": 681}.get(config, 281)
+    m = {"192x128": 512, "192x256t": 181, "384x128t": 341}.get(config, 281)
     GATED_GEMM.check(m, 200, 1088, config=config, gelu=gelu, limit=limit, row_factors=True, sms=4)
 
 

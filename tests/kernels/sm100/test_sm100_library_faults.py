@@ -19,6 +19,7 @@ TWO = QUANTIZED_GATED_GEMM, "192x256t", (150, 320, 1344)
 INTERLEAVED = QUANTIZED_GATED_GEMM, "384x128t", (300, 192, 1344)
 STRIPS = QUANTIZED_GATED_GEMM, "256x64", (150, 128, 64)
 EXPERTS = QUANTIZED_EXPERTS["experts"], "192x256t", (200, 64, 64)
+LONG_ROWS = QUANTIZED_EXPERTS["experts"], "192x512t", (60, 64, 1088)  # Two warps gather each.
 
 # By name: what runs, the file, what stands there, what takes its place, and what must be reported.
 FAULTS = {
@@ -119,7 +120,7 @@ SLOW_FAULTS = {
         "p.skips_fixed",
         WRONG,
     ),
-    "rows_share_their_largest": (EXPERTS, GATHER, "__syncthreads();", "", "race"),
+    "rows_share_their_largest": (LONG_ROWS, GATHER, "__syncthreads();", "", "race"),
 }
 
 

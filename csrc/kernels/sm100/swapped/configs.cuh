@@ -78,7 +78,7 @@ Plan plan_swapped(const typename Tile::Op::Problem& p, const Gpu& gpu, int /*var
     params.sfb[i] = Tile::kInterleaves ? scale_lines_map(p, b) : scales_map(p, b, p.n, 1);
   }
   if constexpr (kHasOrder<typename Tile::Op, Dense>) {
-    params.order.runs = {p.m, kHeight};
+    params.order.runs = {p.m};
   } else {
     params.order.runs = {p.routing};
   }
@@ -93,7 +93,7 @@ Estimate estimate_swapped(const typename Tile::Op::Problem& p, const Gpu& gpu) {
   const int64_t across = ceil_div(p.n, Tile::kWidth);
   const int64_t pitch = run_scale_pitch(kHeight), weight_rows = p.l * across * Tile::kWidth;
   if (std::max({runs.most * across, runs.most * pitch, weight_rows}) > INT32_MAX / 2) return {};
-  if (kHasOrder<typename Tile::Op, Dense> && runs.most > 1 && pitch != kHeight) return {};
+  if (kHasOrder<typename Tile::Op, Dense> && runs.most > 1) return {};
   const auto tile = [&](double mean) {
     const int rows = std::clamp<double>(std::ceil(mean), 1, kHeight);
     const double outputs = rows * Tile::kWidth / kPairCtas;

@@ -17,15 +17,14 @@ struct RunPlace {
   __device__ uint32_t padded_rows() const { return padded_run_rows(rows); }
 };
 
-// If there is more than one, the height is a whole number of blocks of scales.
-struct DenseRuns {
-  int m, height;
+// A dense product takes swapped tiles only if its tokens are one run. With more, the other tiles
+// have the better order for L2, and store whole lines.
+struct DenseRun {
+  int m;
 
   __device__ void await() const {}
-  __device__ int count() const { return ceil_div(m, height); }
-  __device__ Run at(int index) const {
-    return {0, index * height, min(m - index * height, height)};
-  }
+  __device__ int count() const { return 1; }
+  __device__ Run at(int) const { return {0, 0, m}; }
 };
 
 struct RoutedRuns {

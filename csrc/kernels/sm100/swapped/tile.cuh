@@ -72,7 +72,7 @@ struct SwappedTile {
   };
   static_assert(sizeof(Shared) <= kSharedCapacityBytes);
 
-  using Order = RunOrder<std::conditional_t<kHasOrder<Op, Dense>, DenseRuns, RoutedRuns>, kWidth>;
+  using Order = RunOrder<std::conditional_t<kHasOrder<Op, Dense>, DenseRun, RoutedRuns>, kWidth>;
 };
 
 template <class Op, int kProducts, int kMostRows>
