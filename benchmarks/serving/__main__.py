@@ -25,8 +25,11 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",  # Idle threads would spin against the engine.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # So that we can step the engine ourselves.
 }
-# From Humming's logits. Rounding, and the other experts that it picks, give less; a fault, about 1.
-MOST_DISTANCE = {"ours": 0.1, "ours_fp8": 0.3}
+# How far from Humming's our logits may be. So many random layers magnify any rounding, above all
+# when it changes a choice of experts: on a narrow copy of Qwen, bf16 is 0.23 from fp32, and a swap
+# of gate and up gives 0.66. So this catches only gross faults. tests/serving compares closely.
+MOST_DISTANCE = {"llama-ours": 0.1}
+MOST_DISTANCE_OTHERWISE = 0.45
 
 
 def work(case: Case, folder: Path, profile: bool, pipe: Connection) -> None:
@@ -81,14 +84,14 @@ def run(cases: list[Case], folder: Path, profile: bool) -> Iterator[tuple[str, J
             processes[name].join()
 
 
-def distances(logits: dict[str, list[list[float]]]) -> Iterator[tuple[str, float, float]]:
-    """Each of our cases, its worst row's relative distance from Humming's, and the most allowed."""
+def distances(logits: dict[str, list[list[float]]]) -> Iterator[tuple[str, float]]:
+    """Each of our cases, and the relative distance of its worst row from Humming's."""
     for name in logits:
         engine = name.split("-")[1]
-        if engine in MOST_DISTANCE and (peer := name.replace(engine, "humming")) in logits:
+        if engine.startswith("ours") and (peer := name.replace(engine, "humming")) in logits:
             a, b = (torch.tensor(logits[case]) for case in (name, peer))
             a, b = a - a.mean(-1, keepdim=True), b - b.mean(-1, keepdim=True)
-            yield name, ((a - b).norm(dim=-1) / b.norm(dim=-1)).max().item(), MOST_DISTANCE[engine]
+            yield name, ((a - b).norm(dim=-1) / b.norm(dim=-1)).max().item()
 
 
 def main() -> None:
@@ -111,13 +114,15 @@ def main() -> None:
         rates = "".join(f"{rate:8.0f}" for rate in result["tokens_a_second"].values())
         size = result["model_bytes"] / 1e9
         print(f"{name:16}{rates}{result['prompt_ms']:8.1f}{size:8.2f}", flush=True)
-        report["distances"] = {case: apart for case, apart, _ in distances(logits)}
+        report["distances"] = dict(distances(logits))
         (arguments.folder / "figures.json").write_text(json.dumps(report, indent=1) + "\n")
 
     faults = [f"{case.name} failed: see its log" for case in cases if case.name not in figures]
-    for name, apart, most in distances(logits):
+    for name, apart in distances(logits):
         print(f"The logits of {name} are within {apart:.3f} of Humming's")
-        faults += [f"{name} is wrong"] * (not apart < most)
+        faults += [f"{name} is wrong"] * (
+            not apart < MOST_DISTANCE.get(name, MOST_DISTANCE_OTHERWISE)
+        )
     sys.exit("\n".join(faults) or None)
 
 

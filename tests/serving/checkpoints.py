@@ -52,7 +52,11 @@ QWEN_3_5 = SHARED_EXPERT | {"layer_types": ["linear_attention", "full_attention"
 
 
 def ours(folder, kind, **settings):
-    quantize_model(build(kind, **settings)).save_pretrained(folder)
+    model = build(kind, **settings)
+    if kind == "gemma4_text":  # It does not scale attention, so fp16 alone would move it by 0.01.
+        for layer in model.model.layers:
+            layer.self_attn.q_norm.weight.data /= 8
+    quantize_model(model).save_pretrained(folder)
     return folder
 
 

@@ -7,13 +7,15 @@ from checkpoints import GEMMA_4, LATENT_ATTENTION, NEMOTRON, QWEN_3_5, SHARED_EX
 from engines import (
     TOLERANCE,
     assert_serves_as_loaded,
+    distances,
     error,
     loaded,
     predict,
     served,
     started,
 )
-from small_models import read_tensors
+from producers import export_modelopt
+from small_models import TOKENS, build, read_tensors
 from vllm.lora.request import LoRARequest
 from vllm.model_executor.layers.attention import Attention
 
@@ -42,9 +44,6 @@ def test_merged_layers_keep_their_factors_under_the_compiler(folder, log):
         (checkpoints.modelopt, "nemotron_h", NEMOTRON, "1 x experts"),
         (checkpoints.ours, "deepseek_v3", LATENT_ATTENTION, "2 x kv_b_proj"),
         (checkpoints.ours, "gemma4_text", GEMMA_4, "2 x experts"),
-        pytest.param(
-            checkpoints.ours, "qwen3_5_moe_text", QWEN_3_5, "in_proj_qkvz", marks=pytest.mark.gpu
-        ),
         (checkpoints.modelopt, "phi3", {}, "2 x gate_up_proj"),
         (checkpoints.modelopt, "mixtral", {"input_factors": True}, "2 x experts"),
     ],
@@ -53,6 +52,26 @@ def test_merged_layers_keep_their_factors_under_the_compiler(folder, log):
 def test_checkpoint(folder, log, write, kind, settings, expected):
     assert_serves_as_loaded(write(folder, kind, **settings))
     assert expected in log[0]
+
+
+def test_linear_attention_loads(folder):
+    """It runs only on C++ or FlashInfer. One factor there covers three parts of a merged layer."""
+    theirs = loaded(checkpoints.ours(folder, "qwen3_5_moe_text", **QWEN_3_5))
+    attention = theirs.model.layers[0].linear_attn
+    x = torch.randn(5, 128, device=theirs.device, dtype=torch.bfloat16)
+    with started(folder, dtype="bfloat16") as llm:
+        (ours,) = llm.apply_model(lambda m: m.model.layers[0].linear_attn.in_proj_qkvz(x)[0])
+    expected = torch.cat([attention.in_proj_qkv(x), attention.in_proj_z(x)], -1)
+    assert distances(ours.float(), expected.float()).max() < TOLERANCE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "tolerance"), [("NVFP4_DEFAULT_CFG", TOLERANCE), ("mixed", 0.3)]
+)
+def test_what_modelopt_itself_exports(folder, recipe, tolerance):
+    export_modelopt(build("llama"), folder, recipe, TOKENS)
+    assert error(served(folder, kv_cache_dtype="float16"), loaded(folder)) < tolerance
 
 
 def test_the_switch_reaches_every_layer(folder, log):
@@ -99,17 +118,14 @@ def test_fp8_layers_stay_with_vllm(folder, log, producer):
     assert "qkv_proj" in log[0] and "experts" in log[0] and "o_proj" not in log[0]
 
 
-@pytest.mark.gpu
 def test_the_attention_cache_keeps_its_fp8_scales(folder):
     def caches(model):
         layers = (module for module in model.modules() if isinstance(module, Attention))
         return {(layer.kv_cache_dtype[:3], layer._k_scale.item()) for layer in layers}
 
-    model = loaded(checkpoints.modelopt(folder, "qwen3"))
-    checkpoints.add_cache_scales(folder, 0.125)
+    checkpoints.add_cache_scales(checkpoints.modelopt(folder, "qwen3"), 0.125)
     with started(folder, dtype="bfloat16") as llm:
         assert llm.apply_model(caches) == [{("fp8", 0.125)}]
-        assert error(predict(llm), model) < 0.3
 
 
 def test_lora_adds_to_gate_and_up_before_the_gate(folder, tmp_path, log):

@@ -52,6 +52,15 @@ def test_experts_with_another_gate(folder):
     assert_refused(folder, r"experts .*0.mlp.experts, as their activation is swigluoai")
 
 
+def test_a_rotated_input(folder):
+    config = read_config(checkpoints.compressed(folder, "llama"))
+    steps = [{"targets": ["re:.*down_proj"], "location": "input"}]
+    rotation = {"type": "hadamard", "head_dim": 64, "apply": steps}
+    config["quantization_config"]["transform_config"] = {"config_groups": {"R4": rotation}}
+    write_config(folder, config)
+    assert_refused(folder, "0.mlp.down_proj, whose input or output is rotated")
+
+
 def test_another_group_size(folder):
     config = read_config(checkpoints.ours(folder, "llama"))
     config["quantization_config"]["group_size"] = 32

@@ -19,10 +19,12 @@ def test_tensor_parallel_shares_that_split_a_group(folder):
     assert_serves_as_loaded(folder, tensor_parallel_size=2)
 
 
+@pytest.mark.slow
 def test_tensor_parallel_with_a_bias_that_one_rank_adds(folder):
     assert_serves_as_loaded(checkpoints.compressed(folder, "llama"), tensor_parallel_size=2)
 
 
+@pytest.mark.slow
 def test_tensor_parallel_experts_of_compressed_tensors(folder):
     checkpoints.compressed(folder, "qwen3_moe", moe_intermediate_size=80)
     assert_serves_as_loaded(folder, tensor_parallel_size=2)

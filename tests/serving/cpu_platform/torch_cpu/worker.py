@@ -2,6 +2,7 @@
 
 import torch
 from vllm import _cpu_ops
+from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicator
 from vllm.v1.worker import cpu_worker
 
 Worker = cpu_worker.CPUWorker
@@ -112,3 +113,26 @@ def mla_decode_kvcache_cpu(out, query, cache, scale, table, lengths):
     for i, n in enumerate(lengths.tolist()):
         latents = cache[table[i, : -(-n // cache.shape[1])].long()].flatten(0, 1)[:n].float()
         out[i] = (scale * query[i].float() @ latents.T).softmax(-1) @ latents[:, : out.shape[-1]]
+
+
+@stand_in
+def causal_conv1d_weight_pack(weight):
+    return weight
+
+
+def static_scaled_fp8_quant(out, x, scale, group_shape):
+    out.copy_((x.float() / scale).clamp(-448, 448))
+
+
+def all_gatherv(self, tensors, dim, sizes):
+    ranks = [None] * self.world_size
+    torch.distributed.all_gather_object(ranks, tensors, self.cpu_group)
+    return [torch.cat(parts, dim) for parts in zip(*ranks, strict=True)]
+
+
+def reduce_scatterv(self, tensor, dim, sizes):
+    return self.all_reduce(tensor.clone()).split(sizes, dim)[self.rank_in_group]
+
+
+torch.ops._C.static_scaled_fp8_quant = static_scaled_fp8_quant
+CpuCommunicator.all_gatherv, CpuCommunicator.reduce_scatterv = all_gatherv, reduce_scatterv
