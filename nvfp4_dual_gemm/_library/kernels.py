@@ -167,7 +167,8 @@ class Kernels:
             named = dict(zip(names, tensors, strict=False))
             device = self._require_reachable(named)
             call = describe(named, *options)
-            known = call, self.launcher(call.binary, device) if call and call.end else None
+            launch: Any = self.launcher(call.binary, device) if call and call.end else None
+            known = call, launch
             if len(self._kinds) >= _MOST_KINDS:
                 self._kinds.clear()
             self._kinds[kind] = known
