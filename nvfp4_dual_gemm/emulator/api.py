@@ -60,12 +60,14 @@ def call(
     seed: int | None = None,
     sms: int | None = None,
     clusters: Iterable[int] | None = None,
+    crowded: bool = False,
     **options: Any,
 ) -> Report:
     """Runs the emulator_entry of `source`, whose kernels may write only the `writable` tensors.
 
     With no `seed`, asynchronous work completes as late as it can; with one, in a random order.
     `sms` replaces the GPU's own count, and `clusters` picks those of each launch that run.
+    On a `crowded` GPU, other work leaves room for one cluster at a time, unknown to the host.
     """
     if sms is not None and sms < 1:
         raise RuntimeError(f"sms must be positive, but is {sms}")
@@ -77,7 +79,7 @@ def call(
     described = Source(source, **options)
     device = binding.device(build.library(described))
     with device.lock:
-        device.begin(described.arch, seed, sms, list(clusters or ()))
+        device.begin(described.arch, seed, sms, list(clusters or ()), crowded)
         device.map(memory)
         device.call(arguments)
         answer = device.report()

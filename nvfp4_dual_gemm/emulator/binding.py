@@ -61,6 +61,7 @@ class _Settings(ctypes.Structure):
     _fields_ = (
         ("clusters", POINTER(c_uint64)),
         *((name, c_uint64) for name in ("count", "arch", "sms", "host_threads", "seeded", "seed")),
+        ("crowded", c_uint64),
     )
 
 
@@ -102,10 +103,11 @@ class Device:
         seed: int | None = None,
         sms: int | None = None,
         clusters: Sequence[int] = (),
+        crowded: bool = False,
     ) -> None:
         chosen = (c_uint64 * len(clusters))(*clusters), len(clusters)
         settings = _Settings(
-            *chosen, arch, sms or 0, ninja.cpu_count(), seed is not None, seed or 0
+            *chosen, arch, sms or 0, ninja.cpu_count(), seed is not None, seed or 0, crowded
         )
         self._library.emulator_begin(ctypes.byref(settings))
 

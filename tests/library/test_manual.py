@@ -7,6 +7,8 @@ import torch
 
 SHAPES = {
     "library.md": {"y": (4, 10, 576), "z": (10, 256)},
+    "deployment.md": {},
+    "fp8.md": {"y": (300, 256)},
     "operators.md": {"c": (8, 512), "d": (8, 512)},
 }
 

@@ -65,14 +65,14 @@ def test_rings_wrap(config):
     check(config, (9, 40, 2368), seed=1, sms=2)
 
 
-@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize("options", [{}, {"seed": 1}, {"crowded": True}], ids=str)
 @pytest.mark.parametrize(
     ("config", "shape", "sms"),
     [("16x128", (9, 72, 4672), 5), ("16x128", (9, 520, 2880), 2), ("64x128", (9, 520, 4672), 4)],
     ids=["one_tile_over_many", "after_whole_tiles", "between_pairs"],
 )
-def test_tiles_shared_through_the_workspace(config, shape, sms, seed):
-    report = check(config, shape, seed=seed, sms=sms)
+def test_tiles_shared_through_the_workspace(config, shape, sms, options):
+    report = check(config, shape, sms=sms, **options)
     # Sums in the workspace are more bytes than c has.
     assert sum(cta["store_bytes"] for cta in report.ctas) > 2 * shape[0] * shape[1]
 
@@ -136,3 +136,12 @@ def test_every_config_of_the_library(product):
 
 def test_weights_reordered_in_a_ring_that_wraps():
     IN_CI.check(70, 136, 2368, config="128x128/2", sms=2, seed=1)
+
+
+def test_waiting_for_a_later_cta_hangs_only_on_a_crowded_gpu(tmp_path):
+    backwards = "worker = (gridDim.x - 1 - blockIdx.x) /"
+    csrc = edited(tmp_path / "a", "kernels/sm90/tile.cuh", "worker = blockIdx.x /", backwards)
+    csrc = edited(tmp_path, "kernels/sm90/exchange.cuh", "- workers_back", "+ workers_back", csrc)
+    check("16x128", (9, 72, 4672), csrc=csrc, sms=5)
+    with pytest.raises(api.Fault, match="deadlock"):
+        check("16x128", (9, 72, 4672), csrc=csrc, sms=5, crowded=True)

@@ -14,7 +14,7 @@ namespace {
 // These two mirror binding.py.
 struct Settings {
   const u64* clusters;
-  u64 cluster_count, arch, sms, host_threads, is_seeded, seed;
+  u64 cluster_count, arch, sms, host_threads, is_seeded, seed, is_crowded;
 };
 struct Memory {
   const char* name;
@@ -106,7 +106,8 @@ EXPORT void emulator_begin(const Settings* s) {
     session.options = {gpu_of(s->arch),
                        u32(s->host_threads),
                        s->is_seeded ? std::optional(s->seed) : std::nullopt,
-                       {s->clusters, s->clusters + s->cluster_count}};
+                       {s->clusters, s->clusters + s->cluster_count},
+                       s->is_crowded != 0};
     if (s->sms) session.options.gpu.sms = s->sms;
   });
 }

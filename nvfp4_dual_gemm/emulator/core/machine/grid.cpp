@@ -68,14 +68,15 @@ bool run_keeping_departures(Cluster& cluster, Outcome& outcome) {
 // A stalled cluster stays resident while others run, as long as there are SMs for them.
 void run_together(const Launch& launch, std::vector<u64> indices, Outcome& outcome) {
   std::vector<std::unique_ptr<Cluster>> resident;
+  const u64 room = launch.options.is_crowded ? 1 : std::max<u64>(launch.concurrent_clusters(), 1);
   if (const std::optional<u64> seed = launch.options.seed) {  // Any of the first wave may lead.
-    const u64 wave = std::min<u64>(indices.size(), launch.concurrent_clusters());
+    const u64 wave = std::min<u64>(indices.size(), room);
     std::shuffle(indices.begin(), indices.begin() + wave, std::mt19937_64(*seed));
   }
   size_t next = 0;
   for (int fruitless = 0; next < indices.size() || !resident.empty(); ++fruitless) {
     if (fruitless > kFruitlessRounds) throw resident.front()->deadlock();
-    if (next < indices.size() && resident.size() < std::max<u64>(launch.concurrent_clusters(), 1)) {
+    if (next < indices.size() && resident.size() < room) {
       resident.push_back(std::make_unique<Cluster>(launch, indices[next++]));
       fruitless = 0;
     }

@@ -24,6 +24,7 @@ struct Options {
   u32 host_threads = 1;
   std::optional<u64> seed;    // Absent: asynchronous work completes as late as it can.
   std::vector<u64> clusters;  // Those to run. Empty: all.
+  bool is_crowded = false;    // Other work leaves room for only one cluster at a time.
 };
 
 // As many as fit, and no more than the launch bounds promise registers for.
