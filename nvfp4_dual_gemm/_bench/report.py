@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from nvfp4_dual_gemm._bench.floor import rates_of
 from nvfp4_dual_gemm._bench.timing import Call, Method, Timing
 
 Report = dict[str, Any]
@@ -115,7 +116,7 @@ def as_table(report: Report) -> str:
     if ours == "submission":  # The library's calls replay from a graph.
         host_us = max(row["timings"][ours]["host_us"] for row in rows)
         lines.append(f"The host takes at most {host_us:.1f} us to queue a call of the submission.")
-    if "floor" not in report["references"]:
+    if not rates_of(report["gpu"]):
         lines.append("There is no floor, since this GPU's rates are not listed.")
     for row in rows:
         lines += (

@@ -59,7 +59,7 @@ def test_the_default_follows_the_factor_and_the_device(kind, request):
 def test_a_factor_that_the_caller_passes_turns_rounding_on(kind):
     assert converted(kind, input_scale=0.002).quantize_input
     assert not converted(kind, input_scale=0.002, quantize_input=False).quantize_input
-    with pytest.raises(ValueError, match="None, False, True or .fp8., but is 'false'"):
+    with pytest.raises(ValueError, match=r"None, False, True or .fp8., but is 'false'"):
         converted(kind, quantize_input="false")
 
 
