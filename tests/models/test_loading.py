@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import transformers
-from architectures import pack, tiny_model
+from architectures import pack, tiny_config, tiny_model
 from producers import fp8_blocks
 from small_models import (
     assert_computes,
@@ -154,7 +154,8 @@ def test_a_quantised_head_whose_bias_is_tied(folder):
 
 
 def test_quantised_experts_that_two_stacks_of_layers_share(folder):
-    original = tiny_model("diffusion_gemma", torch.float16)
+    vision = tiny_config("gemma4_vision").to_dict()
+    original = tiny_model("diffusion_gemma", torch.float16, vision_config=vision)
     original.save_pretrained(folder)
     tensors = read_tensors(folder)
     for key in [
