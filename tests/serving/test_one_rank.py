@@ -19,6 +19,7 @@ from small_models import TOKENS, build, read_tensors
 from vllm.lora.request import LoRARequest
 from vllm.model_executor.layers.attention import Attention
 
+SLOW = pytest.mark.slow  # vLLM starts a process to inspect each new architecture.
 CPU = torch.profiler.ProfilerActivity.CPU
 
 
@@ -43,9 +44,11 @@ def test_merged_layers_keep_their_factors_under_the_compiler(folder, log):
         (checkpoints.modelopt, "qwen2_moe", SHARED_EXPERT, "gate_up_proj with its silu"),
         (checkpoints.modelopt, "nemotron_h", NEMOTRON, "1 x experts"),
         (checkpoints.ours, "deepseek_v3", LATENT_ATTENTION, "2 x kv_b_proj"),
-        (checkpoints.ours, "gemma4_text", GEMMA_4, "2 x experts"),
+        pytest.param(checkpoints.ours, "gemma4_text", GEMMA_4, "2 x experts", marks=SLOW),
         (checkpoints.modelopt, "phi3", {}, "2 x gate_up_proj"),
-        (checkpoints.modelopt, "mixtral", {"input_factors": True}, "2 x experts"),
+        pytest.param(
+            checkpoints.modelopt, "mixtral", {"input_factors": True}, "2 x experts", marks=SLOW
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else getattr(value, "__name__", ""),
 )
@@ -54,6 +57,7 @@ def test_checkpoint(folder, log, write, kind, settings, expected):
     assert expected in log[0]
 
 
+@SLOW
 def test_linear_attention_loads(folder):
     """It runs only on C++ or FlashInfer. One factor there covers three parts of a merged layer."""
     theirs = loaded(checkpoints.ours(folder, "qwen3_5_moe_text", **QWEN_3_5))
@@ -65,7 +69,7 @@ def test_linear_attention_loads(folder):
     assert distances(ours.float(), expected.float()).max() < TOLERANCE
 
 
-@pytest.mark.slow
+@SLOW
 @pytest.mark.parametrize(
     ("recipe", "tolerance"), [("NVFP4_DEFAULT_CFG", TOLERANCE), ("mixed", 0.3)]
 )

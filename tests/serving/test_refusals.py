@@ -47,6 +47,7 @@ def test_settings(folder, cause, options):
     assert_refused(checkpoints.modelopt(folder, "qwen3_moe"), cause, **options)
 
 
+@pytest.mark.slow
 def test_experts_with_another_gate(folder):
     checkpoints.modelopt(folder, "gpt_oss", num_local_experts=4)
     assert_refused(folder, r"experts .*0.mlp.experts, as their activation is swigluoai")
