@@ -1650,6 +1650,7 @@ struct LinearOutput;
 template <class Op>
 struct Parts {
 	using Tokens = typename Op::Tokens;
+	static_assert(!Tokens::kPacked || !kHasOrder<Op, Unsorted>, "only 16-bit tokens can be unsorted");
 
 	using TokenFeed =
 			std::conditional_t<Tokens::kPacked, PackedTokens<kHasOrder<Op, Dense>>, WideTokens<Tokens>>;

@@ -25,7 +25,7 @@ SIZES = {"portable": "8", "sm90": "16, 128, sm90::kAlone", "sm100": "256, 64, 0"
     [
         ("portable/configs", "Nvfp4, Dense, Gated<true>", None),
         ("portable/configs", "Nvfp4, Dense, Linear<true>", "incomplete type"),
-        ("portable/library_parts", "Nvfp4, Routed, Gated<true>", "only 16-bit tokens can be"),
+        ("portable/library_parts", "Nvfp4, Unsorted, Gated<true>", "only 16-bit tokens can be"),
         ("sm90/configs", "Nvfp4, Dense, Gated<true>, true", "incomplete type"),
         ("sm90/library_parts", "Float16, Unsorted, Gated<false>", "this kernel is dense, or"),
         ("sm100/library_parts", "Bfloat16, Dense, Gated<false>", "take NVFP4 tokens"),

@@ -14,7 +14,7 @@ from nvfp4_dual_gemm._library import binaries
 
 
 def test_build_makes_what_loads_with_no_compiler_and_no_torch(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(binaries, "ALL", [binaries.QUANTIZE])
+    monkeypatch.setattr(binaries, "all_for", lambda _: [binaries.QUANTIZE])
     assert main(["build", "--target", "100a", "80", "--output", str(tmp_path)]) == 0
     assert "[ 2/2]" in capsys.readouterr().out
     files = sorted(tmp_path.iterdir())

@@ -154,6 +154,6 @@ def test_fault_is_caught(config, fault, tmp_path):
 
 
 def test_a_map_left_as_the_driver_made_it_is_caught(tmp_path):
-    csrc = edited(tmp_path, "host/tensor_map.h", "NVFP4_HAS_TCGEN05", "false")
+    csrc = edited(tmp_path, "host/tensor_map.h", "NVFP4_HAS_FP4", "false")
     with pytest.raises(api.Fault, match=r"bit 85 .* of b1, which has 123904"):
         cases.batches_that_overlap(lambda data: api.run(data, **TILES["256x64"].alone(csrc)), "cpu")
