@@ -39,6 +39,9 @@ def export(model: Any, origin: Origin) -> tuple[dict[str, Tensor], dict[str, Any
     state = _plain_state(model)
     names = StoredNames(model, origin, state.keys(), linears.keys(), experts.keys())
 
+    stored_choices = {names.linear(name)[:-1]: choice for name, choice in choices.items()}
+    stored_choices |= {names.experts(name)[:-1]: layers[name].requested_input for name in experts}
+
     tensors = dict(origin.unused)
     for name, projection in linears.items():
         tensors |= to_modelopt(projection, names.linear(name))
@@ -64,8 +67,6 @@ def export(model: Any, origin: Origin) -> tuple[dict[str, Tensor], dict[str, Any
         scheme = schemes.describe(tensors, tied, origin.scheme)
     else:
         return tensors, None
-    stored_choices = {names.linear(name)[:-1]: choice for name, choice in choices.items()}
-    stored_choices |= {names.experts(name)[:-1]: layers[name].requested_input for name in experts}
     return tensors, scheme | schemes.input_choices(stored_choices)
 
 

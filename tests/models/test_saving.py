@@ -199,6 +199,16 @@ def test_fp8_activations_are_kept_on_every_kind_of_layer(folder, device):
     assert experts.quantize_input == "fp8"
 
 
+@pytest.mark.parametrize(("others", "own"), [(True, False), (None, "fp8"), ("fp8", None)])
+def test_experts_keep_a_choice_of_their_own(folder, others, own):
+    model = quantize_model(build("qwen3_moe"), quantize_input=others)
+    model.model.layers[1].mlp.experts.quantize_input = own
+    model.save_pretrained(folder)
+    loaded = load_model(folder)
+    assert [layer.mlp.experts.requested_input for layer in loaded.model.layers] == [others, own]
+    assert torch.equal(logits(loaded), logits(model))
+
+
 @pytest.mark.parametrize("original_format", [True, False])
 @pytest.mark.parametrize(
     ("kind", "exclude"),
