@@ -1,7 +1,6 @@
 """quantize_input="fp8": its arithmetic on a CPU, and Hopper's kernel held to that."""
 
 import math
-from functools import partial
 
 import pytest
 import torch
@@ -9,9 +8,7 @@ from library_data import Experts, Problem, decode, linears, randn, random_matrix
 
 import products
 from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, _build, to_blocked
-from nvfp4_dual_gemm._library import binaries, cpu, fp8, fp8_choice
-from nvfp4_dual_gemm._library.kernels import Kernels
-from nvfp4_dual_gemm._library.launch import GpuLaunch
+from nvfp4_dual_gemm._library import binaries, checking, cpu, fp8, fp8_choice
 
 CONFIGS = ["64x64", "128x64", "160x64", "192x64", "256x64"]
 EXPERT_CONFIGS = ["96x64", "160x64", "224x64", "288x64"]
@@ -52,20 +49,18 @@ def test_tokens_are_rounded_as_the_manual_says():
 
 
 def kernels_on(place, config=""):
-    """Operators that take FP8 at any size, and the device of their tensors."""
+    """Operators that take FP8 at any size and start their outputs as NaN, and their device."""
     if place == "emulated":
         return products.kernels(90, config, sms=4), "cpu"
     if _build.target() != binaries.FP8_TARGET:
         pytest.skip("needs Hopper")
-    return Kernels("cuda", partial(GpuLaunch, config=config), lambda *_: True), "cuda"
+    return checking.Gpu(torch.device("cuda", 0)).kernels(config, binaries.Decision()), "cuda"
 
 
 def assert_as_on_a_cpu(place, config, operator, *arguments, slack=1):
     """One rounding of the output, and wgmma's short sums: 2^-9 of a typical output, at any K."""
     kernels, device = kernels_on(place, config)
     moved = [a.to(device) if isinstance(a, torch.Tensor) else a for a in arguments]
-    if device == "cuda":  # What the output does not get is NaN, if it is given this memory again.
-        torch.full_like(getattr(kernels, operator)(*moved), math.nan)
     output, expected = getattr(kernels, operator)(*moved).cpu(), getattr(cpu, operator)(*arguments)
     assert torch.equal(output.isnan(), expected.isnan()) and expected.nan_to_num().any()
     output, expected = output.double().nan_to_num(), expected.double().nan_to_num()
