@@ -4,8 +4,7 @@ They are q, k and v merged; o; gate and up; and down. Each takes the output of t
 """
 
 import copy
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -63,8 +62,8 @@ def measure() -> Report:
             weights = [Weight.random(None, *sizes) for sizes in model.matrices()]
         count = sum(n * k for n, k in model.matrices())
         chains = {
-            "library": list(past_l2(ours(weights), count * 9 // 16)),
-            "bf16": list(past_l2(_in_bf16(weights), 2 * count)),
+            "library": past_l2(ours(weights), count * 9 // 16),
+            "bf16": past_l2(_in_bf16(weights), 2 * count),
         }
         for tokens in TOKENS:
             x = torch.randn(tokens, model.hidden, dtype=torch.bfloat16, device="cuda")
@@ -92,10 +91,8 @@ def ours(weights: Sequence[Weight]) -> Products:
     return *linears[:2], gated, linears[2]
 
 
-def past_l2(products: Products, size: int) -> Iterator[Products]:
-    """So many copies that four times L2 is read before one comes round again."""
-    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-    return map(copy.deepcopy, itertools.repeat(products, 1 + -(-4 * l2_bytes // size)))
+def past_l2(products: Products, size: int) -> list[Products]:
+    return [copy.deepcopy(products) for _ in range(timing.copies_past_l2(size))]
 
 
 def _in_bf16(weights: Sequence[Weight]) -> Products:

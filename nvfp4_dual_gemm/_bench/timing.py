@@ -41,10 +41,15 @@ def brief_method(flops: int) -> Method:
 
 
 def brief_method_for(shape: Shape) -> Method:
-    """With fewer inputs too: one comes round again only after four times L2 has been read."""
+    """With fewer inputs too, as long as none is found in L2."""
     method = brief_method(shape.flops)
+    return replace(method, inputs=min(method.calls, copies_past_l2(shape.bytes_read)))
+
+
+def copies_past_l2(size: int) -> int:
+    """So many of `size` bytes that four times L2 is read before one comes round again."""
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-    return replace(method, inputs=min(method.calls, 1 + -(-4 * l2_bytes // shape.bytes_read)))
+    return 1 + -(-4 * l2_bytes // size)
 
 
 @dataclass

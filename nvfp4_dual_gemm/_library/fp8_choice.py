@@ -7,8 +7,8 @@ import torch
 
 from .. import _build
 from . import binaries
+from .fp8 import STAGE_K
 
-_STAGE = 256  # The FP8 kernel multiplies K in whole stages.
 _LEAST_PRODUCTS = 3.5e9  # To repay the launch that rounds the tokens.
 _SHORT_K = 2560  # Below this, writing the output dilutes the gain, so thrice as many are needed.
 _LEAST_TOKENS = 128  # With fewer, decoding the weights is the limit, and FP8 has more of that.
@@ -22,6 +22,6 @@ def is_faster(device: torch.device, tokens: float, rows: int, k: int, experts: i
         tokens >= (_LEAST_EXPERT_TOKENS if experts else _LEAST_TOKENS)
         and rows >= (_LEAST_EXPERT_ROWS if experts else _LEAST_ROWS)
         and max(experts, 1) * tokens * rows * k >= _LEAST_PRODUCTS * (3 if k < _SHORT_K else 1)
-        and -k % _STAGE <= k // 8
+        and -k % STAGE_K <= k // 8  # The kernel multiplies K in whole stages.
         and _build.target(device) == binaries.FP8_TARGET
     )

@@ -23,7 +23,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from . import inputs, migration, options, rules
+from . import inputs, memory_rules, migration, options, rules
 from .checkpoint.merged import parse_merged
 from .checkpoint.tensors import Projection, parse_linear, to_modelopt
 from .layout import GROUP, block, unblock
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 Device = torch.device | str | int | None
 Operands = tuple[Tensor, Tensor, Tensor, Tensor | None]
 
-_ALIGNMENT_BYTES = 16
 # Those that a ready module may lack come last, or torch.export miscounts the others.
 _BUFFERS = "weight", "weight_scale_2", "blocked_scales", "input_scale", "bias", "weight_scale"
 
@@ -55,7 +54,7 @@ def _kernels_can_read(codes: Tensor) -> bool:
     """Each matrix is dense. Those of experts may lie apart, as the halves of a fused stack do."""
     places = codes.data_ptr(), *codes.stride()[:-1]
     return codes.stride()[-2:] == (codes.shape[-1], 1) and not any(
-        place % _ALIGNMENT_BYTES for place in places
+        place % memory_rules.ALIGNMENT_BYTES for place in places
     )
 
 
