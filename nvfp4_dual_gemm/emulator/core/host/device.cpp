@@ -1,6 +1,8 @@
 // Launches, held to the limits that the CUDA documentation gives.
 #include "host/device.h"
 
+#include <utility>
+
 #include "isa/decoder.h"
 
 namespace emu {
@@ -155,6 +157,7 @@ void launch(const cudaLaunchConfig_t& config, const void* stub, void** arguments
            ", \"block\": ", shape_text(launch.block), ", \"cluster\": ", shape_text(launch.cluster),
            ", \"shared_bytes\": ", launch.dynamic_shared_bytes, ", \"parameters\": [", parameters,
            "]}"));
+  launch.earlier_grid = std::exchange(session.outcome.handover, {});
   run_grid(launch, session.outcome);
 }
 

@@ -69,10 +69,15 @@ Handler decode_control(Decoder& d) {
     return d.take("sync"), d.take("aligned"), d.type(), do_nothing();
   }
   if (d.is("griddepcontrol")) {
-    if (d.take("launch_dependents")) return do_nothing();
+    if (d.take("launch_dependents")) {
+      return each_thread(
+          [](Thread& t) { t.cluster().outcome.handover.released_early |= !t.has_waited(); });
+    }
     d.take("wait");
-    return each_thread(
-        [](Thread& t) { t.view.witness(t.cluster().agent(t.cluster().earlier_grid_agent), 1); });
+    return each_thread([](Thread& t) {
+      t.view.witness(t.cluster().agent(t.cluster().earlier_grid_agent), 1);
+      t.cluster().outcome.handover.waited = true;
+    });
   }
   return {};
 }

@@ -12,6 +12,7 @@ constexpr int kFruitlessRounds = 4;  // After these, stalled clusters count as d
 
 void keep_outcome(Cluster& cluster, Outcome& outcome) {
   outcome.departures.merge(cluster.outcome.departures);
+  outcome.handover.add(cluster.outcome.handover);
   for (const Cta& cta : cluster.ctas) outcome.ctas.push_back(cta.counts);
 }
 
@@ -47,6 +48,7 @@ void run_apart(const Launch& launch, const std::vector<u64>& indices, Outcome& o
   for (std::thread& helper : helpers) helper.join();
   for (Outcome& part : outcomes) {
     outcome.departures.merge(part.departures);
+    outcome.handover.add(part.handover);
     outcome.ctas.insert(outcome.ctas.end(), part.ctas.begin(), part.ctas.end());
     if (part.fault) throw *part.fault;
   }

@@ -162,11 +162,15 @@ u8* touch_global(Thread& thread, u64 address, u64 bytes, bool writes) {
                   : text(Hex{address}));
   }
   if (writes && !found->writable) fault("out-of-bounds", "a write to ", found->name, ", an input");
-  if (cluster.launch.may_overlap_earlier_grid && found->is_tensor &&
-      !thread.view.time(cluster.earlier_grid_agent, View::kExecuted)) {
-    fault("race", "a ", verb(writes), " of ", found->name,
-          " is not ordered after a griddepcontrol.wait");
+  if (cluster.launch.may_overlap_earlier_grid && found->is_tensor && !thread.has_waited()) {
+    const Handover& earlier = cluster.launch.earlier_grid;
+    if (writes || !earlier.follows_all_earlier_work() ||
+        earlier.writes.touch(found->address, address, address + bytes)) {
+      fault("race", "a ", verb(writes), " of ", found->name,
+            " is not ordered after a griddepcontrol.wait");
+    }
   }
+  if (writes) cluster.outcome.handover.writes.add(found->address, address, address + bytes);
   return reinterpret_cast<u8*>(address);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <optional>
 
 #include "machine/gpu.h"
@@ -17,6 +18,36 @@ struct Buffer {
   u64 address, bytes;
   bool writable;
   bool is_tensor;  // The caller's, so an earlier kernel may have been using it.
+};
+
+// For each buffer, by its address, the least range that holds all that was written to it.
+struct Writes {
+  std::map<u64, std::pair<u64, u64>> ranges;
+
+  void add(u64 buffer, u64 begin, u64 end) {
+    auto& range = ranges.try_emplace(buffer, begin, end).first->second;
+    range = {std::min(range.first, begin), std::max(range.second, end)};
+  }
+  bool touch(u64 buffer, u64 begin, u64 end) const {
+    const auto at = ranges.find(buffer);
+    return at != ranges.end() && begin < at->second.second && at->second.first < end;
+  }
+};
+
+// What a dependent launch must know of the launch before it.
+struct Handover {
+  bool waited = false;          // Some thread executed griddepcontrol.wait.
+  bool released_early = false;  // Some thread let the dependents start before it had waited.
+  Writes writes;
+
+  // If so, whatever it did not write itself is final by the time that a dependent starts.
+  bool follows_all_earlier_work() const { return waited && !released_early; }
+
+  void add(const Handover& part) {
+    waited |= part.waited, released_early |= part.released_early;
+    for (const auto& [buffer, range] : part.writes.ranges)
+      writes.add(buffer, range.first, range.second);
+  }
 };
 
 struct Options {
@@ -42,6 +73,7 @@ struct Launch {
   u32 dynamic_shared_bytes;
   bool may_overlap_earlier_grid;  // Programmatic dependent launch.
   bool names_cluster;             // Even one of a single CTA.
+  Handover earlier_grid;
 
   // Which line of its buffer holds `address`, if the buffer starts a line, as it would on a GPU.
   u64 line_of(u64 address) const {
@@ -84,6 +116,7 @@ struct Outcome {
   // Breaches of the manual that kernels are known to survive on hardware: the first of each kind.
   std::map<std::string, std::string, std::less<>> departures;
   std::vector<Counts> ctas;
+  Handover handover;  // Of the latest launch.
 };
 
 void run_grid(const Launch& launch, Outcome& outcome);

@@ -67,6 +67,7 @@ struct Thread {
   }
   Cta& cta() const;
   Cluster& cluster() const;
+  bool has_waited() const;  // For the grid before, or has heard from a thread that has.
 
   void sleep(Signal& signal);            // Goes on with the next instruction when woken.
   void sleep_and_retry(Signal& signal);  // Repeats this one.
@@ -205,6 +206,9 @@ struct Cluster {
 
 inline Cta& Thread::cta() const { return *warp->cta; }
 inline Cluster& Thread::cluster() const { return *warp->cta->cluster; }
+inline bool Thread::has_waited() const {
+  return view.time(cluster().earlier_grid_agent, View::kExecuted);
+}
 
 // Opens `barrier` if all that it waits for have arrived or exited.
 void try_open(Barrier& barrier, Cta& cta);
