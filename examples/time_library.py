@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU, quantize
+from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, gemm, quantize
 
 Call = Callable[[], object]
 
@@ -66,14 +66,22 @@ def time_quantising() -> None:
 def time_host() -> None:
     linear = nn.Linear(256, 128, False, "cuda", torch.bfloat16)
     x = torch.randn(8, 256, dtype=torch.bfloat16, device="cuda")
-    for layer in (
-        linear,
-        NVFP4Linear.from_linear(linear),
-        NVFP4SwiGLU.from_linears(linear, linear),
-        NVFP4SwiGLU.from_linears(linear, linear, quantize_input=True),
-    ):
-        us = host_microseconds(partial(layer, x))
-        print(f"{type(layer).__name__}({layer.extra_repr()}): {us:.1f} us on the host")
+    experts = NVFP4Experts.from_weights(*x.new_ones(3, 4, 256, 256))
+    routing = torch.randint(4, (8, 2), device="cuda"), torch.rand(8, 2, device="cuda")
+    codes, scales = quantize(linear.weight)
+    calls = {
+        "nn.Linear": partial(linear, x),
+        "NVFP4Linear": partial(NVFP4Linear.from_linear(linear), x),
+        "NVFP4SwiGLU": partial(NVFP4SwiGLU.from_linears(linear, linear), x),
+        "NVFP4SwiGLU, rounding its input": partial(
+            NVFP4SwiGLU.from_linears(linear, linear, quantize_input=True), x
+        ),
+        "NVFP4Experts": partial(experts, x, *routing),
+        "gemm": partial(gemm, x, codes, None, scales),
+        "quantize": partial(quantize, x),
+    }
+    for name, call in calls.items():
+        print(f"{name}: {host_microseconds(call):.1f} us on the host")
 
 
 if __name__ == "__main__":

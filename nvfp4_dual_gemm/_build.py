@@ -33,7 +33,7 @@ def build_contest(target: str) -> Path:
 def binary(label: str, file: str, target: str, defines: Sequence[str] = ()) -> Path:
     """A file of csrc/ as a shared library: from the wheel, or from the cache, or built now.
 
-    It holds its own CUDA runtime and knows nothing of torch, so its name rests on the source and
+    It holds its own CUDA runtime and is not linked to torch, so its name rests on the source and
     the flags alone, and finding it takes no compiler. A build leaves its build.log beside it.
     """
     sources = _sources.gather([file])

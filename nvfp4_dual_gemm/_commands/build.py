@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nvfp4_dual_gemm import _jit
-from nvfp4_dual_gemm._library import binaries
+from nvfp4_dual_gemm._library import binaries, entry
 
 
 def run(targets: Sequence[str] | None, output: Path | None) -> bool:
@@ -14,8 +14,10 @@ def run(targets: Sequence[str] | None, output: Path | None) -> bool:
         targets = list(dict.fromkeys(targets or _jit.targets()))
     except RuntimeError as error:
         raise RuntimeError(f"{error} To build with no GPU, name a --target.") from None
+    entry_point = entry.path()
     if output:
         output.mkdir(parents=True, exist_ok=True)
+        shutil.copy(entry_point, output)
     wanted = [(binary, target) for target in targets for binary in binaries.all_for(target)]
     print(f"building {len(wanted)} binaries for {', '.join(targets)}", flush=True)
     start = time.perf_counter()

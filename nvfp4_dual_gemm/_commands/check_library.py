@@ -67,7 +67,8 @@ def _describe(subject: checking.Subject) -> list[str]:
 
 def _driver_version() -> str:
     version = ctypes.c_int()
-    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    if status := ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version)):
+        rules.refuse(f"cuDriverGetVersion failed with CUresult {status}")
     return f"{version.value // 1000}.{version.value % 1000 // 10}"
 
 

@@ -81,4 +81,5 @@ def _config(tokens: int, experts: int, top: int, hidden: int, intermediate: int)
         tensors[f"{name}_factors"] = tensors[f"{name}_input"] = empty(torch.float32, experts)
     call = calls.quantized_experts(tensors, 0, "silu", None, 0)
     assert call and call.end
-    return chosen_config(call.binary, bytes(calls.QUANTIZED_EXPERTS_START.size) + call.end)
+    addresses = bytes(8 * len(calls.TENSORS[call.binary.operation]))
+    return chosen_config(call.binary, addresses + call.end)

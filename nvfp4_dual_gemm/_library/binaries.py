@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int64
 from pathlib import Path
 from typing import NamedTuple
 
@@ -95,7 +95,6 @@ def load(binary: Binary, target: str) -> ctypes.CDLL:
     """The functions of csrc/host/interface.h."""
     library = ctypes.CDLL(str(binary.path(target)))
     library.nvfp4_choose.argtypes = c_char_p, c_char_p, POINTER(Decision)
-    library.nvfp4_run.argtypes = c_char_p, POINTER(Decision), c_void_p, c_void_p
-    for function in (library.nvfp4_choose, library.nvfp4_run, library.nvfp4_config_names):
+    for function in (library.nvfp4_choose, library.nvfp4_config_names):
         function.restype = c_char_p
     return library

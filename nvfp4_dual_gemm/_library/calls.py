@@ -6,7 +6,6 @@ value. So it holds for every call that is alike in those.
 
 import ctypes
 import math
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_float, c_int, c_int64
 from dataclasses import dataclass, field, replace
@@ -34,15 +33,10 @@ EXPERTS_TENSORS = (
     "out",
 )
 QUANTIZE_TENSORS = ("x", "factor1", "factor2", "out_codes", "out_scales", "out_factors")
-PRODUCT_START = struct.Struct(f"{len(PRODUCT_TENSORS)}P2d")
-EXPERTS_START = struct.Struct(f"{len(EXPERTS_TENSORS)}P")
-QUANTIZE_START = struct.Struct(f"{len(QUANTIZE_TENSORS)}Pd")
 
 # Two structs have four and three more addresses, before one of those above.
 NEXT_TENSORS = ("next_factor", "out_codes", "out_scales", "out_factors")
 INPUT_TENSORS = ("gate_input", "up_input", "down_input")
-QUANTIZED_PRODUCT_START = struct.Struct(f"{len(NEXT_TENSORS)}P{PRODUCT_START.format}")
-QUANTIZED_EXPERTS_START = struct.Struct(f"{len(INPUT_TENSORS)}P{EXPERTS_START.format}")
 
 # By the binary's operation.
 TENSORS: dict[str, Sequence[str]] = {
@@ -109,18 +103,18 @@ class Call:
 def product(
     tensors: Tensors,
     out_dtype: torch.dtype,
-    activation: str | None,
-    limit: float | None,
-    takes_fp8: Fp8Choice,
+    activation: str | None = None,
+    limit: float | None = None,
+    takes_fp8: Fp8Choice = None,
 ) -> Call | None:
     """None if `a` must be copied first. With no activation, there is no gate."""
-    a, sfa, out = tensors["a"], tensors["sfa"], tensors["out"]
+    a, sfa, out = tensors["a"], tensors["sfa"], tensors.get("out")
     weights = {
         suffix: (tensors[f"b{suffix}"], tensors[f"sfb{suffix}"], tensors[f"alpha{suffix}"])
         for suffix in (("1", "2") if activation is not None else ("",))
     }
     m, n, k = rules.checked_product(
-        a, sfa, weights, tensors["row_factors"], tensors["bias"], out_dtype, out
+        a, sfa, weights, tensors["row_factors"], tensors.get("bias"), out_dtype, out
     )
     if activation is not None:
         rules.require_gate(activation, limit)
@@ -153,15 +147,15 @@ def experts(
     first_expert: int,
     activation: str,
     limit: float | None,
-    all_experts: int,
-    takes_fp8: Fp8Choice,
+    all_experts: int = 0,
+    takes_fp8: Fp8Choice = None,
 ) -> Call | None:
-    """None if `x` must be copied first."""
+    """None if `x` or its routing must be copied first."""
     x, ids, weights, *stacks = tensors.values()
     projections = rules.checked_experts(
         x, ids, weights, stacks, first_expert, activation, limit, all_experts
     )
-    if not memory_rules.has_readable_rows(x):
+    if not (memory_rules.has_readable_rows(x) and ids.is_contiguous() and weights.is_contiguous()):
         return None
 
     (tokens, k), top, (count, n, _) = x.shape, ids.shape[1], tensors["up"].shape
@@ -186,14 +180,14 @@ def experts(
 
 def quantized_product(
     tensors: Tensors,
-    hidden_dtype: torch.dtype,
+    out_dtype: torch.dtype,
     activation: str,
     limit: float | None,
     has_binary: Callable[[Binary, torch.device], bool],
 ) -> Call | None:
     """None if it takes two calls, since no one kernel does it on that device or at that size."""
     rules.require_next_input(tensors["a"], tensors["b1"], tensors["next_factor"])
-    call = product({**tensors, "bias": None, "out": None}, hidden_dtype, activation, limit, None)
+    call = product(tensors, out_dtype, activation, limit)
     if not (call and call.end and has_binary(QUANTIZED_GATED_GEMM, tensors["a"].device)):
         return None
     return Call(QUANTIZED_GATED_GEMM, call.end, _quantized(*call.outputs[0][0]))
@@ -202,9 +196,9 @@ def quantized_product(
 def quantized_experts(
     tensors: Tensors, first_expert: int, activation: str, limit: float | None, all_experts: int
 ) -> Call | None:
-    """None if `x` must be copied first."""
+    """None if `x` or its routing must be copied first."""
     plain = {name: tensors[name] for name in EXPERTS_TENSORS[:-1]}
-    call = experts(plain, first_expert, activation, limit, all_experts, takes_fp8=None)
+    call = experts(plain, first_expert, activation, limit, all_experts)
     inputs = {name: tensors[name] for name in INPUT_TENSORS}
     rules.require_expert_inputs(inputs, tensors["gate"], tensors["up"])
     for name, factors in inputs.items():

@@ -1,6 +1,6 @@
 """Holds each config of a binary to the CPU, on a GPU or on a stand-in for one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -10,10 +10,11 @@ from .. import _build, _jit
 from . import binaries, calls
 from .binaries import Binary, Decision
 from .kernels import Kernels, Launch
-from .launch import GpuLaunch
+from .launch import gpu_launch
 from .trials import trials
 
 _OWN_KERNELS = {90: "Hopper", 100: "Blackwell", 120: "GeForce"}  # By NVFP4_ARCH.
+_UNNAMED = {-1: "portable mma8, unsorted", -2: "pairwise"}  # See csrc/ops/expert_layer.cuh.
 _DECLINED = "config must support"  # See choose() in csrc/host/dispatch.h.
 
 
@@ -53,7 +54,9 @@ def check(subject: Subject, binary: Binary, shape: Sequence[int]) -> Iterator[Ou
 def _describe(names: Sequence[str], index: int, target: str) -> str:
     if not names:
         return "its only kernel"
-    config = names[index] if index >= 0 else "mma8, unsorted"
+    if index < 0:
+        return _UNNAMED[index]
+    config = names[index]
     if config.startswith("tall"):
         return config
     kernel = "portable" if config.startswith("mma") else _OWN_KERNELS[_jit.arch(target)]
@@ -73,20 +76,22 @@ class Gpu:
     def kernels(self, config: str, decision: Decision) -> Kernels:
         """torch hands out freed memory again, where another config may have left right results."""
 
+        def note(made: Decision) -> None:
+            decision.config = made.config
+
         def launcher(binary: Binary, device: torch.device) -> Launch:
-            launch = _SpoilingLaunch(binary, device, config)
+            launch = gpu_launch(binary, device, config, note, _spoiling_allocator)
 
             def run(call: bytes, tensors: Sequence[Tensor | None]) -> None:
                 calls.spoil_outputs(binary, tensors)
                 launch(call, tensors)
-                assert launch.decision is not None
-                decision.config = launch.decision.config
 
             return run
 
         return Kernels("cuda", launcher, takes_fp8=lambda *_: True)
 
 
-class _SpoilingLaunch(GpuLaunch):
-    def workspace(self, size: int) -> Tensor:
-        return super().workspace(size).fill_(0xFF)
+def _spoiling_allocator(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Callable[[], Tensor]:
+    return lambda: torch.full(shape, 0xFF, dtype=dtype, device=device)

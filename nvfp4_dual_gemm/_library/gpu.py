@@ -8,7 +8,7 @@ from .. import _build, _jit
 from . import binaries, first_load, rules, slabs
 from .binaries import Binary
 from .kernels import Kernels, Launch
-from .launch import GpuLaunch
+from .launch import gpu_launch
 from .options import FP8, InputChoice, checked_input
 
 _KERNELS = {  # By NVFP4_ARCH.
@@ -20,7 +20,7 @@ _KERNELS = {  # By NVFP4_ARCH.
 
 
 def _checked_launch(binary: Binary, device: torch.device) -> Launch:
-    launch = GpuLaunch(binary, device)
+    launch = gpu_launch(binary, device)
     first_load.require_sound(binary, device)
     return slabs.or_by_slabs(launch, _checked_launch, binary, device)
 

@@ -1,53 +1,47 @@
 """Launches one of our binaries on torch's current stream."""
 
 import ctypes
-import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from .. import _build
-from . import binaries, rules
-from .binaries import Binary
+from . import binaries, entry
+from .binaries import Binary, Decision
+from .kernels import Launch
 
 
-@functools.cache
-def _get_stream() -> Any:
-    """From torch's stable C interface. `torch.cuda.current_stream` takes several times as long."""
-    return ctypes.CDLL("libtorch_cuda.so").aoti_torch_get_current_cuda_stream
+def gpu_launch(
+    binary: Binary,
+    device: torch.device,
+    config: str = "",
+    note: Callable[[Decision], object] = lambda _: None,
+    allocator: Callable[..., Callable[[], Tensor]] = entry.allocator,
+) -> Launch:
+    """Runs one kind of call, and never waits for the GPU. An empty `config` asks for the best.
 
+    `note` is told what was decided at the first call, and `allocator` serves for the workspace.
+    """
+    library, enqueue = binaries.load(binary, _build.target(device)), entry.load().enqueue
+    run = ctypes.c_size_t.from_buffer(library.nvfp4_run).value
+    decided = b""
+    new_workspace: Callable[[], Tensor] | None = None
 
-def _check(message: bytes | None) -> None:
-    if message:
-        raise RuntimeError(message.decode())
-
-
-class GpuLaunch:
-    """Runs one kind of call, and never waits for the GPU. An empty `config` asks for the best."""
-
-    def __init__(self, binary: Binary, device: torch.device, config: str = "") -> None:
-        self._library = binaries.load(binary, _build.target(device))
-        self._device, self._index, self._config = device, device.index, config.encode()
-        self.decision: binaries.Decision | None = None
-
-    def __call__(self, call: bytes, tensors: Sequence[Tensor | None]) -> None:
-        if torch.cuda.current_device() != self._index:
-            with torch.cuda.device(self._index):
-                return self(call, tensors)
-        if (decision := self.decision) is None:
-            decision = binaries.Decision(device=self._index)
-            _check(self._library.nvfp4_choose(call, self._config, decision))
-            self.decision = decision
-        address = None
+    def decide(call: bytes) -> None:
+        nonlocal decided, new_workspace
+        decision = Decision(device=device.index)
+        with torch.cuda.device(device):
+            if message := library.nvfp4_choose(call, config.encode(), decision):
+                raise RuntimeError(message.decode())
         if size := decision.workspace_bytes:  # Once freed, torch reuses it only behind the call.
-            workspace = self.workspace(size)
-            address = workspace.data_ptr()
-        stream = ctypes.c_void_p()
-        if _get_stream()(self._index, ctypes.byref(stream)):
-            rules.refuse(f"torch could not give the current stream of {self._device}")
-        _check(self._library.nvfp4_run(call, decision, address, stream))
+            new_workspace = allocator((size,), torch.uint8, device)
+        note(decision)
+        decided = bytes(decision)
 
-    def workspace(self, size: int) -> Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=self._device)
+    def launch(call: bytes, _tensors: Sequence[Tensor | None]) -> None:
+        if not decided:
+            decide(call)
+        enqueue(run, call, decided, new_workspace() if new_workspace else None)
+
+    return launch

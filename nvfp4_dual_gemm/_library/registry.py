@@ -4,7 +4,6 @@ A schema has no union of tensor and float, so each factor is an optional tensor 
 """
 
 import re
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +24,7 @@ def _define(schema: str, fake: Function) -> Function:
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.nvfp4_dual_gemm, name).default
     on_cpu, on_gpu = (getattr(owner, name.removesuffix("_out")) for owner in (cpu, gpu.KERNELS))
+    direct = on_gpu
     if name.endswith("_out"):
         on_cpu, on_gpu = _returning_nothing(on_cpu), _returning_nothing(on_gpu)
         _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
@@ -47,8 +47,8 @@ def _define(schema: str, fake: Function) -> Function:
     def call(*arguments: Any) -> Any:
         if _is_plain_gpu_call(arguments):
             try:
-                return on_gpu(*arguments)
-            except (AttributeError, KeyError, TypeError, struct.error):
+                return direct(*arguments)
+            except (AttributeError, KeyError, TypeError):
                 pass  # An argument has the wrong type, and the dispatcher will say which.
         return operator(*arguments)
 

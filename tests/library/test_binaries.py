@@ -10,7 +10,7 @@ import torch
 from disassembly import assert_clean
 from nvfp4_dual_gemm import NVFP4Linear, _build, _jit, prepare
 from nvfp4_dual_gemm._commands import main
-from nvfp4_dual_gemm._library import binaries
+from nvfp4_dual_gemm._library import binaries, entry
 
 
 def test_build_makes_what_loads_with_no_compiler_and_no_torch(tmp_path, monkeypatch, capsys):
@@ -19,15 +19,17 @@ def test_build_makes_what_loads_with_no_compiler_and_no_torch(tmp_path, monkeypa
     assert "[ 2/2]" in capsys.readouterr().out
     files = sorted(tmp_path.iterdir())
     assert [file.name.split("_")[:2] for file in files] == [
+        ["entry", "compute"],
         ["quantize", "100a"],
         ["quantize", "80"],
     ]
     script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).nvfp4_run"
-    subprocess.run([sys.executable, "-S", "-c", script, files[0]], env={}, check=True)
+    subprocess.run([sys.executable, "-S", "-c", script, files[1]], env={}, check=True)
 
     monkeypatch.setattr(_jit, "toolkit", lambda *_: pytest.fail("it looked for a compiler"))
     monkeypatch.setattr(torch, "__version__", "99.0")
-    assert binaries.QUANTIZE.path("100a").read_bytes() == files[0].read_bytes()
+    assert binaries.QUANTIZE.path("100a").read_bytes() == files[1].read_bytes()
+    assert entry.path().read_bytes() == files[0].read_bytes()
 
 
 def test_a_call_that_fails_returns_its_message():

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from nvfp4_dual_gemm import _paths
-from nvfp4_dual_gemm._library import binaries
+from nvfp4_dual_gemm._library import binaries, entry
 
 pytest.importorskip("hatchling")
 
@@ -30,21 +30,23 @@ def test_the_wheel_stands_alone(tmp_path):
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
     assert f"{site}/nvfp4_dual_gemm/_shipped/submission.py" in run_in(site, "bundle")
     assert "1 of 1 shapes pass" in run_in(site, "check", "--emulate", "--shape", "8x8x64")
-    entry = tmp_path / "entry.py"
-    entry.write_text("import utils\nfrom reference import ref_kernel as custom_kernel")
-    assert "1 of 1 shapes pass" in run_in(site, "check", "--shape", "8x8x64", entry)
+    file = tmp_path / "entry.py"
+    file.write_text("import utils\nfrom reference import ref_kernel as custom_kernel")
+    assert "1 of 1 shapes pass" in run_in(site, "check", "--shape", "8x8x64", file)
 
 
 def test_a_wheel_with_binaries_needs_no_compiler_and_no_cache(tmp_path):
     (prebuilt := tmp_path / "prebuilt").mkdir()
     shutil.copy(binaries.QUANTIZE.path("80"), prebuilt)
+    shutil.copy(entry.path(), prebuilt)
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     environment = os.environ | {"NVFP4_PREBUILT": str(prebuilt)}
     subprocess.run(build, cwd=_paths.ROOT, env=environment, check=True)
     (wheel,) = tmp_path.glob("*-py3-none-linux_*.whl")
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
     script = """
-from nvfp4_dual_gemm._library import binaries
+from nvfp4_dual_gemm._library import binaries, entry
+entry.load()
 print(binaries.load(binaries.QUANTIZE, "80")._name)
 """
     environment = {"PYTHONPATH": str(site), "PATH": "", "TORCH_EXTENSIONS_DIR": "/dev/null/cache"}
