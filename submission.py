@@ -1222,10 +1222,10 @@ SOURCES["bindings/contest/launcher.cpp"] = r"""
 #include <c10/core/DeviceGuard.h>
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <string>
 #include <string_view>
 #include <torch/library.h>
-#include <utility>
 #include "ops/contest/plan.h"
 
 // bindings/contest/rules.h
@@ -1429,13 +1429,14 @@ inline TensorView view_of(const at::TensorBase& tensor) {
 
 // host/launch.h
 inline void allow_shared_memory(const Plan& plan) {
-	thread_local std::pair<const void*, int> allowed;
+	thread_local std::map<std::pair<const void*, int>, unsigned> limits;
 	int device;
 	NVFP4_CHECK_CUDA(cudaGetDevice(&device));
-	if (allowed == std::pair(plan.kernel, device)) return;
+	unsigned& limit = limits[{plan.kernel, device}];
+	if (limit == plan.shared_bytes) return;
 	NVFP4_CHECK_CUDA(cudaFuncSetAttribute(plan.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
 			plan.shared_bytes));
-	allowed = {plan.kernel, device};
+	limit = plan.shared_bytes;
 }
 
 inline void enqueue(const Plan& plan, cudaLaunchConfig_t launch = {},
@@ -2265,7 +2266,7 @@ __global__ void __launch_bounds__(32 * Tile::kMostWarps, 1)
 	float4* sums =
 			(float4*)(buffers + blockDim.x / 32) + team * params.room * Tile::kOctets * stride + lane();
 	for (; index < order.tiles; index += params.teams) {
-		const Place tile = order.locate(index);
+		const auto tile = order.locate(index);
 		if (Tile::Order::kHasGaps && !tile.units) continue;
 		const typename Tile::Epilogue epilogue(params.epilogue, Tile::Tokens::kSumScale, tile.expert);
 #pragma unroll 1
@@ -2745,11 +2746,6 @@ template <class Tile>
 struct LinearOutput;
 
 template <class Tile>
-struct Tray;
-template <class Tile>
-struct RoutedTray;
-
-template <class Tile>
 struct WeightPrefetch;
 
 template <class Tokens, int kRows, int kStages>
@@ -2760,9 +2756,6 @@ using TokenFeedFor =
 
 template <class Tile>
 using OutputFor = std::conditional_t<Tile::Epilogue::kGated, GatedOutput<Tile>, LinearOutput<Tile>>;
-
-template <class Tile>
-using TrayFor = std::conditional_t<Tile::kRouted && Tile::kHasTrays, RoutedTray<Tile>, Tray<Tile>>;
 
 // kernels/sm90/ring.cuh
 using ptx::shared_address;
@@ -2880,6 +2873,15 @@ class RowShare {
 		return Decode::word(words[step % 2 * 2 + word], Decode::scales(scales_), step % 2);
 	}
 
+	__device__ void skip_first_words(bool wanted) {
+		if (wanted) codes_.x = codes_.y, codes_.z = codes_.w;
+	}
+
+	__device__ void fold() {
+		const auto across = [](uint32_t x) { return __shfl_xor_sync(~0u, x, 2); };
+		codes_.x |= across(codes_.z), codes_.y |= across(codes_.w), scales_ |= across(scales_) >> 8;
+	}
+
 	private:
 	uint4 codes_;
 	uint32_t scales_;
@@ -2909,6 +2911,7 @@ struct Piece {
 struct Schedule {
 	uint32_t shared_tiles, shared_grains, tile_halves;
 	Divisor workers, tile_grains;
+	uint32_t folded_halves;
 
 	__device__ uint32_t range_start(uint32_t worker) const {
 		return workers.quotient(worker * shared_grains);
@@ -2987,6 +2990,7 @@ struct TileConfig {
 	static constexpr bool kSharesA = kPairing == kShareA;
 	static constexpr bool kSplitsK = kPairing == kSplitK;
 	static constexpr bool kSharesTiles = !kSplitsK && !kRouted && kMayShare;
+	static constexpr bool kFolds = Op::Tokens::kPacked && kSharesA && kColumns == 128;
 	static constexpr int kCtas = kPairing == kAlone ? 1 : kPairCtas;
 	static constexpr int kDecodedRows = kSharesA ? kRows / kPairCtas : kRows;
 	static constexpr int kOutputRows = kSplitsK ? kRows / kPairCtas : kRows;
@@ -3017,17 +3021,17 @@ struct TileConfig {
 	using Output = typename Epilogue::Output;
 	static constexpr bool kHasTrays =
 			Epilogue::kGated && !kRouted && kRows > 64 && kRows <= 128 * 128 / kColumns;
-	static constexpr int kTrayRows = kSplitsK ? kOutputRows : kRows / 2;
+	static constexpr int kTrayRows = kOutputRows;
 	static constexpr int kTrayColumns = kPanelsEach * kPanelColumns;
-	using Trays = uint16_t[kConsumers][kHasTrays ? kOutputRows * kTrayColumns : 1];
+	using Trays = uint16_t[kConsumers][kHasTrays ? kOutputRows * kTrayColumns : 0];
 
 	static constexpr int kGrain = kRows > 64 ? 1 : 2;
 
 	static constexpr int kBarrierBytes = (kHasTrays ? 2 : 3) * 1024;
 	static constexpr int kStages =
-			(kSharedCapacityBytes - kBarrierBytes - sizeof(Trays) - sizeof(typename TokenFeed::Shared) -
-			kStepsPerStage * sizeof(Slot)) /
-			sizeof(WeightStage);
+			std::max<int>(3, (kSharedCapacityBytes - kBarrierBytes - sizeof(Trays) -
+			sizeof(typename TokenFeed::Shared) - kStepsPerStage * sizeof(Slot)) /
+			sizeof(WeightStage));
 	using Weights = PackedRing<WeightStage, kStages>;
 
 	struct Shared {
@@ -3041,7 +3045,7 @@ struct TileConfig {
 	};
 
 	static_assert(kRows % 16 == 0);
-	static_assert(kStages >= 3 && sizeof(Shared) <= kSharedCapacityBytes);
+	static_assert(sizeof(Shared) <= kSharedCapacityBytes);
 };
 
 template <class Tile>
@@ -3087,6 +3091,10 @@ struct Cta {
 		return place;
 	}
 
+	__device__ bool folds(uint32_t halves) const {
+		return Tile::kFolds && halves == params.schedule.folded_halves;
+	}
+
 	__device__ uint32_t first_decoded_row() const {
 		return Tile::kSharesA ? rank * Tile::kDecodedRows : 0;
 	}
@@ -3113,38 +3121,56 @@ struct Deal {
 
 inline constexpr double kCyclesPerUs = 1750;
 
+namespace cost {
+inline constexpr double kTensorBySize = 0.974, kMemoryByPanel = 250;
+inline constexpr double kIssue = 17, kIssueSharingA = 108, kIssueBySize = 0.479;
+inline constexpr double kIssueByPanel = 163, kIssueByWord = 52.1;
+inline constexpr double kStart = 3150, kStartLean = 2660, kOutput = 99.6, kOutputBySize = 1.55;
+inline constexpr double kSplit = 2440, kSplitBySize = 2.43;
+inline constexpr double kStartSharing = 3690, kSendBySize = 0.764, kRaggedSendBySize = 3.75;
+inline constexpr double kCollect = 237, kCollectBySize = 1.01;
+}
+
 template <class Tile>
 constexpr double cycles_of_half_a_stage() {
-	constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels, kMemory = 250 * Tile::kPanels;
-	constexpr double kIssue = (Tile::kSharesA ? 100 : 17) + 0.49 * kTensor + 156 * Tile::kPanels +
-			112 * ceil_div(Tile::kDecodedRows, 32);
-	return std::max({0.99 * kTensor, kMemory, kIssue});
+	using namespace cost;
+	constexpr int kSize = 4 * Tile::kRows * Tile::kPanels, kRows = Tile::kDecodedRows;
+	constexpr int kWords = Tile::Op::Tokens::kPacked ? ceil_div(kRows, 16) : 2 * ceil_div(kRows, 32);
+	return std::max({kTensorBySize * kSize, kMemoryByPanel * Tile::kPanels,
+			(Tile::kSharesA ? kIssueSharingA : kIssue) + kIssueBySize * kSize +
+			kIssueByPanel * Tile::kPanels + kIssueByWord * kWords});
 }
 
 template <class Tile>
 Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu,
 		double half = cycles_of_half_a_stage<Tile>()) {
+	using namespace cost;
 	constexpr double kSize = 4 * Tile::kRows * Tile::kPanels;
-	constexpr double kOutput = 100 + 1.36 * kSize, kCollect = 270 + kSize;
+	const double output = kOutput + kOutputBySize * kSize,
+			collect = kCollect + kCollectBySize * kSize;
 	const double grain = Tile::kGrain * half;
 
 	const int64_t resident = std::max(gpu.sms / Tile::kCtas, 1), waves = (tiles - 1) / resident + 1;
 	const int64_t grains = ceil_div(p.k, kHalfK * Tile::kGrain);
-	if (Tile::kSplitsK) return {tiles, 0, waves * (2720 + (grains + 1) / 2 * grain + 2 * kSize)};
+	if (Tile::kSplitsK) {
+		const int64_t each = grains > 1 ? (grains + 1) / 2 : 2;
+		return {tiles, 0, waves * (kSplit + each * grain + kSplitBySize * kSize)};
+	}
 
-	Deal best{std::min(tiles, resident), 0, 3010 + waves * (ceil_div(p.k, kHalfK) * half + kOutput)};
+	const double start = Tile::kSharesTiles || Tile::kRouted ? kStart : kStartLean;
+	Deal best{std::min(tiles, resident), 0, start + waves * (ceil_div(p.k, kHalfK) * half + output)};
 	const auto consider = [&](int64_t workers) {
 		const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
 		const bool ragged = workers % shared;
 		const int64_t kept = !ragged, dealt = grains - kept;
 		if (workers * shared * dealt > INT32_MAX || dealt >= 31 * (shared * dealt / workers)) return;
-		const double cycles = 3130 + ((tiles * dealt - 1) / workers + 1 + kept) * grain +
-				waves * kOutput + (ragged ? 3.3 : 0.7) * kSize +
-				kCollect * std::max<int64_t>((workers - 1) / shared, 1);
+		const double cycles = kStartSharing + ((tiles * dealt - 1) / workers + 1 + kept) * grain +
+				waves * output + (ragged ? kRaggedSendBySize : kSendBySize) * kSize +
+				collect * std::max<int64_t>((workers - 1) / shared, 1);
 		if (cycles < best.cycles) best = {workers, shared, cycles, kept};
 	};
 	if constexpr (Tile::kSharesTiles) {
-		const int64_t parts = std::min<int64_t>(resident / tiles, std::sqrt(grains * grain / kCollect));
+		const int64_t parts = std::min<int64_t>(resident / tiles, std::sqrt(grains * grain / collect));
 		if (parts > 1) consider(tiles * parts);
 		consider(resident);
 	}
@@ -3162,7 +3188,11 @@ Estimate estimate(const typename Tile::Op::Problem& p, const Gpu& gpu) {
 	return {2.1 + waiting + multiplying * Tile::TokenFeed::slowdown(Tile::kPanels)};
 }
 
+}
+
 // kernels/sm90/exchange.cuh
+namespace nvfp4::sm90 {
+
 __device__ inline void add_four(float* sums, float4 more) {
 	sums[0] += more.x, sums[1] += more.y, sums[2] += more.z, sums[3] += more.w;
 }
@@ -3362,6 +3392,8 @@ struct PanelShare {
 		second.load(shared, stage, half, at, kTwo, kTwo ? panel : 2 * panel + 1);
 	}
 
+	__device__ void fold() { first.fold(), second.fold(); }
+
 	__device__ void decode(int step, uint4 (&fragments)[4]) const {
 #pragma unroll
 		for (int word = 0; word < 2; ++word) {
@@ -3376,7 +3408,8 @@ template <class Tile>
 class Multiplier {
 	public:
 	__device__ Multiplier(const Cta<Tile>& cta, int warp)
-			: shared_(cta.shared),
+			: cta_(cta),
+			shared_(cta.shared),
 			consumer_(warp / 4u),
 			consumed_(shared_address(shared_.slot_consumed)) {
 		if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, threadIdx.x % kPairCtas);
@@ -3397,8 +3430,16 @@ class Multiplier {
 		for (int p = 0; p < Tile::kPanelsEach; ++p) panels[p].load(shared_, ring_.stage, 0, at, p);
 
 		const bool whole = walk_halves(halves, [&](int half, int left) {
+			const bool folded = left < 0 && cta_.folds(halves);
+			if constexpr (Tile::kFolds) {
+				for (int p = 0; folded && p < Tile::kPanelsEach; ++p) panels[p].fold();
+			}
 #pragma unroll
 			for (int step = 2 * half; step < 2 * half + 2; ++step) {
+				if (step == 1 && folded) {
+					wait_for_slot(step);
+					break;
+				}
 #pragma unroll
 				for (int p = 0; p < Tile::kPanelsEach; ++p) {
 					const bool waits_first = Tile::kSharesA && Tile::kPanelsEach == 2 && step % 2;
@@ -3413,13 +3454,15 @@ class Multiplier {
 					const bool any_before = step > 0 || left + 2 < int(halves);
 					if (p == 0) release_slot_if(any_before, (step + 3) % kStepsPerStage);
 				}
-				if (step == 0 && left <= 0) wait_for_turn();
+				const bool early = Tile::kFolds && (left == 1 || (left < 0 && halves > 1));
+				if (early ? step == 2 : step == 0 && left <= 0) wait_for_turn();
 				if (step == 2) ring.release(ring_, left != 0);
 			}
 			phases_.of_half[half] ^= 1;
 		});
 		pass_turn();
 		ptx::wgmma_wait_group<0>();
+		release_slot_if(cta_.folds(halves), 0);
 		release_slot_if(true, whole ? 3 : 1);
 		ring.release(ring_);
 #pragma unroll
@@ -3463,6 +3506,7 @@ class Multiplier {
 
 	static constexpr bool kTakesTurns = Tile::kSplitsK || Tile::kHasTrays;
 
+	const Cta<Tile>& cta_;
 	typename Tile::Shared& shared_;
 	const int consumer_;
 	const bool signals_ = threadIdx.x % 32 < (Tile::kSharesA ? kPairCtas : 1);
@@ -3515,7 +3559,8 @@ struct GatedOutput {
 		for (int p = 0; p < Tile::kPanelsEach; ++p) {
 			float* s = &sums[p][at];
 			epilogue.early(s[0], s[1], rows[0], rows[1]);
-			for (int r : {0, 1}) outputs[r][p] = epilogue.combine(s[r], s[2 + r], rows[r]);
+#pragma unroll
+			for (int r = 0; r < 2; ++r) outputs[r][p] = epilogue.combine(s[r], s[2 + r], rows[r]);
 		}
 	}
 };
@@ -3526,8 +3571,9 @@ __device__ void untwist(float (&values)[kOwnColumns], int twist) {
 	for (int bit = 1; bit < kOwnColumns; bit *= 2) {
 #pragma unroll
 		for (int j = 0; j < kOwnColumns; ++j) {
+			if (j & bit) continue;
 			const float low = values[j], high = values[j | bit];
-			if (twist & bit & ~j) values[j] = high, values[j | bit] = low;
+			values[j] = twist & bit ? high : low, values[j | bit] = twist & bit ? low : high;
 		}
 	}
 }
@@ -3552,13 +3598,14 @@ __device__ void store_tile(const Cta<Tile>& cta, const Epilogue& epilogue,
 
 	const int rows_left = column < n ? place.rows - row : 0;
 	auto* to = cta.params.c + (place.c_row + row) * n + column;
-	const TrayFor<Tile> tray{cta, place, warp / kWarpgroupWarps};
+	const Tray<Tile> tray{cta, place, warp / kWarpgroupWarps};
 	if constexpr (Tile::kHasTrays && !Tile::kSplitsK) tray.wait_until_empty();
 #pragma unroll
 	for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
 		float outputs[2][Tile::kOwnColumns];
 		output.finish(outputs, sums, 4 * i, rows[i]);
-		for (int r : {0, 1}) {
+#pragma unroll
+		for (int r = 0; r < 2; ++r) {
 			untwist(outputs[r], turn);
 			if constexpr (Tile::kHasTrays) {
 				epilogue.store(tray.at(row - cta.source_row(0) + r, column) + 8 * i * Tile::kTrayColumns,
@@ -3682,6 +3729,9 @@ struct PackedTokens : WeightsAsStored<ToFloat16> {
 		const int lane = threadIdx.x % 32, stored_row = quad_row<1>(lane % 8);
 		const uint32_t to =
 				(8 * warp + stored_row) * Tile::kSlotRowBytes + (lane / 8 ^ stored_row) * 16;
+		constexpr int kHalvedTurn = (kRows - 1) % kTurnRows < kTurnRows / 2 ? kTurns - 1 : -1;
+		const uint32_t halved_to = to % (kTurnRows / 2 * Tile::kSlotRowBytes) ^ warp / 2 * 64;
+		const auto octet = [&](int turn) { return turn == kHalvedTurn ? warp % 2 : warp; };
 		Shared& ring = cta.shared.a;
 		typename Shared::Cursor at;
 
@@ -3689,26 +3739,34 @@ struct PackedTokens : WeightsAsStored<ToFloat16> {
 			const uint32_t first_row = cta.locate(piece.tile).row + cta.first_decoded_row();
 			RowOffsets from[kTurns];
 			for (int i = 0; i < kTurns; ++i) {
-				const uint32_t row = i * kTurnRows + 8u * warp % (kRows < kTurnRows ? kRows : kTurnRows);
+				const uint32_t row = i * kTurnRows + 8u * octet(i) % kTurnRows;
 				from[i] = {cta.source_row(row) + quad_row<1>(lane / 4), first_row};
 			}
-			const bool whole = walk_halves(piece.halves, [&](int half, int) {
+			const bool whole = walk_halves(piece.halves, [&](int half, int left) {
 				RowShare<typename Tile::Decode> rows[kTurns];
 				if (half == 0) ring.wait_until_loaded(at);
 #pragma unroll
 				for (int i = 0; i < kTurns; ++i) rows[i].load(ring.stages[at.stage], half, from[i]);
+				if constexpr (Tile::kFolds) {
+					const bool folded = left < 0 && cta.folds(piece.halves);
+#pragma unroll
+					for (int i = 0; folded && i < kTurns; ++i) rows[i].fold();
+				}
+				if constexpr (kHalvedTurn >= 0) rows[kHalvedTurn].skip_first_words(warp / 2);
 #pragma unroll
 				for (int step = 2 * half; step < 2 * half + 2; ++step) {
 					uint4 early[4];
-					constexpr int kEarly = Tile::kSharesA && kTurns <= 2 ? 2 * kTurns : 0;
+					constexpr int kEarly =
+							Tile::kSharesA && kTurns <= 2 ? 2 * kTurns - (kHalvedTurn >= 0) : 0;
 #pragma unroll
 					for (int i = 0; i < kEarly; ++i) early[i] = ptx::pinned(rows[i / 2].decode(step, i % 2));
 					slots.write(step, [&](uint32_t slot) {
 #pragma unroll
 						for (int i = 0; i < kTurns; ++i, slot += kTurnRows * Tile::kSlotRowBytes) {
-							if (i == kRows / kTurnRows && 8 * warp >= kRows % kTurnRows) break;
+							if (i == kRows / kTurnRows && 8 * octet(i) >= kRows % kTurnRows) break;
 							for (int word : {0, 1}) {
-								ptx::stmatrix_x4(slot + (to ^ 64 * word),
+								if (i == kHalvedTurn && word == 1) break;
+								ptx::stmatrix_x4(slot + (i == kHalvedTurn ? halved_to : to ^ 64 * word),
 										kEarly ? early[2 * i + word] : rows[i].decode(step, word));
 							}
 						}
@@ -3784,9 +3842,9 @@ namespace nvfp4::sm90 {
 
 enum Warp { kWeightLoader, kALoader, kFirstCourier };
 
-template <class MainLoop, class Tile>
+template <class Tile>
 __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
-	MainLoop multiplier(cta, warp);
+	Multiplier<Tile> multiplier(cta, warp);
 	cta.for_each_piece([&](Piece piece) {
 		enum : uint32_t { kSends = 1u << 31, kCollects = 1u << 30 };
 		const uint32_t duty = !piece.finishes ? kSends : piece.first ? kCollects : 0;
@@ -3875,7 +3933,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
 	constexpr int kFirstDecoder = kWarpgroupWarps + Tile::kConsumerWarps;
 	if (warp >= kWarpgroupWarps && warp < kFirstDecoder) {
 		ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-		run_consumer<Multiplier<Tile>>(cta, warp - kWarpgroupWarps);
+		run_consumer(cta, warp - kWarpgroupWarps);
 	} else if (warp >= kWarpgroupWarps) {
 		ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
 		run_decoder(cta, warp - kFirstDecoder);
@@ -3904,7 +3962,8 @@ Plan plan_deal(void (*kernel)(Params<Tile>), const typename Tile::Op::Problem& p
 			in_step || p.m <= Tile::kRows ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
 			in_step ? CachePolicy::kEvictFirst : CachePolicy::kEvictNormal,
 			Tile::Order::of(p),
-			{shared, shared * grains, halves, Divisor(deal.workers), Divisor(grains)},
+			{shared, shared * grains, halves, Divisor(deal.workers), Divisor(grains),
+				p.k % kStageK == kScaleBlockK ? halves : 0},
 			Tile::TokenFeed::params(p),
 			static_cast<typename Tile::Output*>(p.c),
 			p.n,
@@ -3950,23 +4009,29 @@ inline Configs<Problem> own_configs() {
 			config<Contest, 32, 128, kAlone>("32x128"),
 			config<Contest, 64, 64, kShareA>("64x64"),
 			config<Contest, 64, 128, kShareA>("64x128"),
-			config<Contest, 80, 96, kShareA>("80x96"),
-			config<Contest, 96, 64, kShareA>("96x64"),
+			config<Contest, 96, 96, kShareA, false>("96x96"),
 			config<Contest, 96, 128, kShareA>("96x128"),
+			config<Contest, 112, 64, kShareA, false>("112x64"),
 			config<Contest, 112, 96, kShareA>("112x96"),
 			config<Contest, 112, 128, kShareA>("112x128"),
+			config<Contest, 128, 64, kShareA>("128x64"),
 			config<Contest, 128, 96, kShareA, false>("128x96"),
 			config<Contest, 128, 128, kShareA, false>("128x128"),
-			config<Contest, 144, 64, kShareA>("144x64"),
 			config<Contest, 144, 128, kShareA>("144x128"),
 			config<Contest, 32, 64, kSplitK>("32x64/2"),
 			config<Contest, 48, 64, kSplitK>("48x64/2"),
 			config<Contest, 64, 64, kSplitK>("64x64/2"),
 			config<Contest, 80, 64, kSplitK>("80x64/2"),
+			config<Contest, 96, 64, kSplitK>("96x64/2"),
+			config<Contest, 96, 96, kSplitK>("96x96/2"),
+			config<Contest, 96, 128, kSplitK>("96x128/2"),
 			config<Contest, 112, 64, kSplitK>("112x64/2"),
 			config<Contest, 112, 96, kSplitK>("112x96/2"),
+			config<Contest, 128, 64, kSplitK>("128x64/2"),
 			config<Contest, 128, 96, kSplitK>("128x96/2"),
 			config<Contest, 128, 128, kSplitK>("128x128/2"),
+			config<Contest, 144, 64, kSplitK>("144x64/2"),
+			config<Contest, 144, 128, kSplitK>("144x128/2"),
 	};
 }
 

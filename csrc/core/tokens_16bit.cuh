@@ -24,12 +24,13 @@ struct ToBfloat16 {
 
   // In each half of the word, the signs of the two low codes move up by 6 bits, and the magnitudes
   // of the two high codes down. Every sign then stands where a bf16 has it, 7 bits above its code.
+  template <bool kScaled = true>
   __device__ static uint4 word(uint32_t codes, Pair scales, bool second) {
     const Pair scale = second ? __high2bfloat162(scales) : __low2bfloat162(scales);
     const auto finish = [scale](uint32_t bits) {
       bits &= 0x81C081C0;
       const Pair product = __hmul2(reinterpret_cast<const Pair&>(bits), scale);
-      return reinterpret_cast<const uint32_t&>(product);
+      return kScaled ? reinterpret_cast<const uint32_t&>(product) : bits;
     };
     const uint32_t low = ptx::lop3_select(0x22002200, codes * times_64, codes);
     const uint32_t high = ptx::lop3_select(0x88008800, codes, codes >> 6);

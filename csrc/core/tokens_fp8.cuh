@@ -16,7 +16,7 @@ namespace nvfp4 {
 // the power of two that brings the largest into [32, 64), and that stage's sum is divided by it.
 struct ToFp8 {
   // The eight magnitudes of a block's codes, a byte each.
-  struct Table {
+  struct alignas(8) Table {
     uint32_t low, high;
   };
 

@@ -44,12 +44,16 @@ class Linear : public Scaled<kRowFactors> {
     return this->scaled(sum, row, column.alpha) + column.bias;
   }
 
+  // A bias, from its bits.
+  __device__ float widened(uint16_t bits) const {
+    return this->bfloat16_ ? __bfloat162float(__ushort_as_bfloat16(bits))
+                           : __half2float(__ushort_as_half(bits));
+  }
+
  private:
   __device__ float bias(int index) const {
     if (!params_.bias) return -0.0f;  // Adding this changes nothing, not even the sign of a zero.
-    const uint16_t bits = params_.bias[index];
-    return this->bfloat16_ ? __bfloat162float(__ushort_as_bfloat16(bits))
-                           : __half2float(__ushort_as_half(bits));
+    return widened(params_.bias[index]);
   }
 
   const Params& params_;

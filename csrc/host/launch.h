@@ -1,22 +1,23 @@
 // Runs a Plan.
 #pragma once
 
-#include <utility>
+#include <map>
 
 #include "host/plan.h"
 
 namespace nvfp4 {
 
-// Raising a kernel's limit takes the host almost a microsecond, so a run of launches does it once.
+// Raising a kernel's limit takes the host almost a microsecond, so a thread does it once.
 // A kernel asks for the same amount at every launch.
 inline void allow_shared_memory(const Plan& plan) {
-  thread_local std::pair<const void*, int> allowed;  // The latest kernel, and its device.
+  thread_local std::map<std::pair<const void*, int>, unsigned> limits;  // By kernel and device.
   int device;
   NVFP4_CHECK_CUDA(cudaGetDevice(&device));
-  if (allowed == std::pair(plan.kernel, device)) return;
+  unsigned& limit = limits[{plan.kernel, device}];
+  if (limit == plan.shared_bytes) return;
   NVFP4_CHECK_CUDA(cudaFuncSetAttribute(plan.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                         plan.shared_bytes));
-  allowed = {plan.kernel, device};
+  limit = plan.shared_bytes;
 }
 
 // Enqueues `plan`, once it has its workspace. The caller sets where in `launch`, and may add one

@@ -1,4 +1,5 @@
 // A whole expert layer, in four launches: the routing, up and any gate, down, and the weighted sum.
+// A few pairs need no routing, and if their weights are small too, down makes the sum itself.
 #pragma once
 
 #include <array>
@@ -7,6 +8,7 @@
 #include "host/dispatch.h"
 #include "kernels/experts/route.cuh"
 #include "kernels/experts/sum.cuh"
+#include "kernels/pairwise/plan.cuh"
 #include "ops/kernels.cuh"
 
 namespace nvfp4 {
@@ -59,6 +61,7 @@ struct ExpertConfig {
   using Product = typename ExpertProducts<Order>::Product;
   int height;
   Config<Product> up, down;
+  bool allows_early_reads = false;  // See experts/early_reads.cuh.
   std::string_view name = up.name;
 
   Estimate estimate(const ExpertProducts<Order>& p, const Gpu& gpu) const {
@@ -98,7 +101,12 @@ class ExpertLayer {
     const bool few =
         call.tokens == 1 || call.tokens * call.top <= std::min(call.all_experts, 256) / 4;
     if (name.empty() && few) {
-      const auto [us, variant] = unsorted().estimate({call, w}, gpu);
+      const ExpertProducts<Unsorted> p(call, w);
+      if (pairwise::suits<PairwiseUp>(p, call, gpu) &&
+          pairwise::suits<PairwiseDown>(p.down, call, gpu)) {
+        return {kPairwise, 0};
+      }
+      const auto [us, variant] = unsorted().estimate(p, gpu);
       if (us < INFINITY) return {kUnsorted, variant};
     }
     return nvfp4::choose(configs(), ExpertProducts<Routed>(call, w), gpu, name);
@@ -112,24 +120,43 @@ class ExpertLayer {
   template <class Launch>
   static void run(const Call& call, const Gpu& gpu, Choice choice, void* workspace, Launch launch) {
     const experts::Workspace w(call, workspace);
-    const bool sorts = choice.config != kUnsorted;
-    const Plan sum = experts::plan_sum(call, w, sorts);
-    const auto products = sorts ? configs()[choice.config].plan({call, w}, gpu, choice.variant)
-                                : unsorted().plan({call, w}, gpu, choice.variant);
-    if (sorts) launch(experts::plan_route(call, w, configs()[choice.config].height));
-    for (const Plan& product : products) launch(product);
-    launch(sum);
+    const auto launch_all = [&](std::initializer_list<Plan> plans) {
+      for (const Plan& plan : plans) launch(plan);
+    };
+    const auto sum_after = [&](const auto& config, bool sorted) {
+      return config.allows_early_reads ? experts::plan_early_sum(call, w, sorted, gpu)
+                                       : experts::plan_sum(call, w, sorted);
+    };
+    if (choice.config == kPairwise) {
+      const ExpertProducts<Unsorted> p(call, w);
+      launch_all({pairwise::plan<PairwiseUp>(p, call, gpu),
+                  pairwise::plan<PairwiseDown>(p.down, call, gpu)});
+    } else if (choice.config == kUnsorted) {
+      const auto [up, down] = unsorted().plan({call, w}, gpu, choice.variant);
+      launch_all({up, down, sum_after(unsorted(), false)});
+    } else {
+      const ExpertConfig<Routed>& config = configs()[choice.config];
+      ExpertProducts<Routed> p(call, w);
+      p.final_ids = p.down.final_ids = experts::ids_of(call);
+      p.down.routing_is_final = config.allows_early_reads;
+      const auto [up, down] = config.plan(p, gpu, choice.variant);
+      launch_all({experts::plan_route(call, w, config.height), up, down, sum_after(config, true)});
+    }
   }
 
  private:
-  static constexpr int kUnsorted = -1;  // As a Choice's config.
+  static constexpr int kUnsorted = -1, kPairwise = -2;  // As a Choice's config.
+
+  using PairwiseUp = pairwise::Product<BuiltTokens, Hidden, /*kDown=*/false>;
+  using PairwiseDown = pairwise::Product<BuiltTokens, Rounded<false>, /*kDown=*/true>;
 
   static ExpertConfig<Unsorted> unsorted() { return portable_config<Unsorted, 8>("mma8"); }
 
   template <class Order, int kRows>
   static ExpertConfig<Order> portable_config(std::string_view name) {
-    return {kRows, portable::config<LibraryOperation<Order, Hidden>, kRows>(name),
-            portable::config<LibraryOperation<Order, Unrounded<false>>, kRows>(name)};
+    return {kRows, portable::expert_config<LibraryOperation<Order, Hidden>, kRows>(name),
+            portable::expert_config<LibraryOperation<Order, Unrounded<false>>, kRows>(name),
+            /*allows_early_reads=*/NVFP4_HAS_DEPENDENT_LAUNCH};
   }
 
 #if NVFP4_HAS_WGMMA

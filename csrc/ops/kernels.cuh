@@ -7,6 +7,7 @@
 
 #if NVFP4_HAS_WGMMA
 #include "kernels/sm90/library_parts.cuh"
+#include "kernels/sm90_few/configs.cuh"
 #elif NVFP4_HAS_TCGEN05
 #include "kernels/sm100/library_parts.cuh"
 #elif NVFP4_HAS_FP4_MMA_SYNC

@@ -63,6 +63,14 @@ Configs<ScaledProblem> product_configs() {
     configs.push_back(sm90::config<Op, 128, 96, kSplitK>("128x96/2"));
   }
   configs.push_back(sm90::config<Op, 128, 128, kSplitK>("128x128/2"));
+  if constexpr (!Op::Tokens::kPacked) {
+    configs.push_back(sm90_few::config<Op, 1>("few1"));
+    configs.push_back(sm90_few::config<Op, 8>("few8"));
+    configs.push_back(sm90_few::config<Op, 16>("few16"));
+    configs.push_back(sm90_few::config<Op, 32>("few32"));
+    configs.push_back(sm90_few::config<Op, 48>("few48"));
+    configs.push_back(sm90_few::config<Op, 64>("few64"));
+  }
 #elif NVFP4_HAS_TCGEN05
   if constexpr (Op::Tokens::kPacked) configs = blackwell_configs<Op>();
 #elif NVFP4_HAS_FP4_MMA_SYNC

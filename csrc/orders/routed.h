@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "orders/expert_ids.cuh"
+
 namespace nvfp4 {
 
 // Rows of c that one expert computes: at most one tile's height, and at least one.
@@ -32,6 +34,8 @@ struct Routed {
   struct Problem : Base {
     Routing routing;
     int likely_rows;
+    ExpertIds final_ids = {};  // The router's choices, if they are final when the launch starts.
+    bool routing_is_final = false;  // By then.
 
     // Only the device knows the number of runs, so the host has this bound, and a guess.
     int most_runs(int height) const { return nvfp4::most_runs(this->m, this->l, height); }

@@ -11,9 +11,9 @@ from .fp8 import STAGE_K
 
 _LEAST_PRODUCTS = 3.5e9  # To repay the launch that rounds the tokens.
 _SHORT_K = 2560  # Below this, writing the output dilutes the gain, so thrice as many are needed.
-_LEAST_TOKENS = 128  # With fewer, decoding the weights is the limit, and FP8 has more of that.
+_LEAST_TOKENS = 100  # With fewer, decoding the weights is the limit, and FP8 has more of that.
 _LEAST_ROWS = 2048  # Rounding a token costs as much as its product with a few hundred rows.
-_LEAST_EXPERT_TOKENS, _LEAST_EXPERT_ROWS = 112, 512  # The 16-bit experts are easier to beat.
+_LEAST_EXPERT_TOKENS, _LEAST_EXPERT_ROWS = 64, 512  # The 16-bit experts are easier to beat.
 
 
 def is_faster(device: torch.device, tokens: float, rows: int, k: int, experts: int = 0) -> bool:

@@ -17,7 +17,7 @@ SOURCE = """
 using namespace nvfp4;
 auto config = {kernel}::config<Operation<{operation}>, {sizes}>("");
 """
-SIZES = {"portable": "8", "sm90": "16, 128, sm90::kAlone", "sm100": "256, 64, 0"}
+SIZES = {"portable": "8", "sm90": "16, 128, sm90::kAlone", "sm90_few": "8", "sm100": "256, 64, 0"}
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,7 @@ SIZES = {"portable": "8", "sm90": "16, 128, sm90::kAlone", "sm100": "256, 64, 0"
         ("portable/library_parts", "Nvfp4, Unsorted, Gated<true>", "only 16-bit tokens can be"),
         ("sm90/configs", "Nvfp4, Dense, Gated<true>, true", "incomplete type"),
         ("sm90/library_parts", "Float16, Unsorted, Gated<false>", "this kernel is dense, or"),
+        ("sm90_few/configs", "Nvfp4, Dense, Gated<true>", "this kernel takes 16-bit tokens"),
         ("sm100/library_parts", "Bfloat16, Dense, Gated<false>", "take NVFP4 tokens"),
     ],
 )

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from library_data import PREFIX, Experts, randn, same_bits, save, swiglu
+from library_data import PREFIX, Experts, Problem, randn, same_bits, save, swiglu
 
-from nvfp4_dual_gemm import NVFP4Experts
+from nvfp4_dual_gemm import NVFP4Experts, gemm
 
 EXPERTS = Experts()
 RELU2 = {"activation": "relu2"}
@@ -16,6 +16,47 @@ RELU2 = {"activation": "relu2"}
 def test_result(tokens, top, gate, dtype, device):
     inputs = EXPERTS.inputs(tokens, top, device, dtype)
     EXPERTS.assert_right(EXPERTS.module(device, **gate)(*inputs), *inputs, **gate)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("gate", [{}, RELU2], ids=str)
+@pytest.mark.parametrize(
+    ("tokens", "top", "count", "k", "n"),
+    [(1, 8, 9, 2048, 512), (3, 4, 48, 576, 320), (32, 1, 128, 64, 64), (1, 130, 3, 192, 320)],
+    ids=["one_token", "ragged", "many_tokens", "too_many_for_pairwise"],
+)
+def test_pairs_that_are_not_sorted(tokens, top, count, k, n, gate, dtype):
+    experts = Experts(count, k, n)
+    x, ids, weights = experts.inputs(tokens, top, "cuda", dtype)
+    ids.view(-1)[2::5] = -1
+    module = experts.module("cuda", **gate)
+    first = module(x, ids, weights)
+    experts.assert_right(first, x, ids, weights, **gate)
+    assert all(same_bits(module(x, ids, weights), first) for _ in range(9))
+
+
+@pytest.mark.gpu
+def test_one_token_reads_what_the_launch_before_wrote():
+    """A long gemm lets the layer start, and only then writes what down would like to read early."""
+    module, (x, ids, weights) = EXPERTS.module("cuda"), EXPERTS.inputs(1, 8, "cuda")
+    weights, slow = weights.bfloat16(), Problem(1, 8, 2**18, "cuda", dtype=torch.bfloat16)
+    codes = module.down_proj.weight[ids[0, 0]].view(-1)[:16]
+
+    def overwrite_and_run(target):
+        gemm(*slow.single, out=target)
+        return module(x, ids, weights)
+
+    for target in weights, codes.view(torch.bfloat16)[None]:
+        overwrite_and_run(target)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            output = overwrite_and_run(target)
+        target.zero_()
+        stale = module(x, ids, weights)
+        graph.replay()
+        torch.cuda.synchronize()
+        assert same_bits(output, module(x, ids, weights)) and not same_bits(output, stale)
 
 
 def test_the_check_notices_one_wrong_factor():

@@ -153,6 +153,12 @@ def test_experts(place, config, gated):
     assert assert_as_on_a_cpu(place, config, "fp8_experts", *arguments, slack=128) < 0.01
 
 
+@pytest.mark.parametrize("place", ["emulated", GPU])
+def test_an_experts_tile_stops_at_its_last_row(place):
+    arguments = expert_arguments(76, 2, 3, 128, 64)  # Each has about half a tile of rows.
+    assert assert_as_on_a_cpu(place, "96x64", "fp8_experts", *arguments, slack=128) < 0.01
+
+
 def layers(device, **options):
     gate, up = linears(2048, 2048)
     stack = torch.stack([gate.weight, up.weight])

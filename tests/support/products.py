@@ -1,4 +1,4 @@
-"""The library's gated_gemm and gemm in the emulator, on random data, against float64."""
+"""The library's gated_gemm and gemm on random data, against float64, mostly in the emulator."""
 
 import math
 import warnings
@@ -10,46 +10,80 @@ import torch
 import cases
 import reference
 from nvfp4_dual_gemm._library.binaries import Binary
+from nvfp4_dual_gemm._library.kernels import Kernels
+from nvfp4_dual_gemm._library.launch import gpu_launch
 from nvfp4_dual_gemm.emulator import api, library
 
 SOFTWARE_WGMMA = Path(__file__).with_name("software_wgmma")
 DTYPES = {"Nvfp4": torch.float16, "Float16": torch.float16, "Bfloat16": torch.bfloat16}
 
 
-def call(source, arguments, arch, **options):
+def call(source, arguments, arch, include=(), also=(), **options):
     """`api.call` in strict mode, but for one departure on Hopper.
 
     There CTAs signal each other at CTA scope, as CUTLASS's do: a wider release costs a GPU-wide
-    fence. wgmma is done in software.
+    fence. `also` names any that one kernel alone makes. wgmma is done in software.
     """
     if arch != 90:
-        return api.call(source, arguments, arch=arch, **options)
+        return api.call(source, arguments, arch=arch, include=include, **options)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"\[cta-scope\]")
+        for departure in ("cta-scope", *also):
+            warnings.filterwarnings("ignore", rf"\[{departure}\]")
         report = api.call(
-            source, arguments, arch=arch, include=[SOFTWARE_WGMMA], strict=False, **options
+            source,
+            arguments,
+            arch=arch,
+            include=[SOFTWARE_WGMMA, *include],
+            strict=False,
+            **options,
         )
-    assert set(report.departures) <= {"cta-scope"}, report.departures
+    assert set(report.departures) <= {"cta-scope", *also}, report.departures
     return report
 
 
-def kernels(arch, config=None, **options):
-    """The library's operators on an emulated GPU."""
-    return library.EmulatedKernels(config or "", call, arch=arch, **options)
+def kernels(arch, config=None, variant=None, **options):
+    """The library's operators on an emulated GPU. `variant` replaces the one that is chosen."""
+
+    def call_and_overrule(source, arguments, **options):
+        report = call(source, arguments, **options)
+        gpu.decision.variant = variant or gpu.decision.variant
+        return report
+
+    gpu = library.EmulatedKernels(config or "", call_and_overrule, arch=arch, **options)
+    return gpu
+
+
+def real_kernels(config=None, variant=None):
+    """The same on the GPU present."""
+
+    def overrule(decision):
+        decision.variant = variant or decision.variant
+
+    return Kernels("cuda", lambda *what: gpu_launch(*what, config or "", overrule))
 
 
 @dataclass(frozen=True)
 class Product:
     name: str  # gated_gemm or gemm.
     tokens: str  # A key of DTYPES.
-    arch: int
+    arch: int | None  # None is the GPU present.
 
     def __str__(self):
-        return f"{self.name}-{self.tokens}-sm{self.arch}"
+        return f"{self.name}-{self.tokens}-" + (f"sm{self.arch}" if self.arch else "gpu")
 
     def config_names(self):
         include = [SOFTWARE_WGMMA] if self.arch == 90 else []
         return library.config_names(Binary(self.name, self.tokens), arch=self.arch, include=include)
+
+    def run(self, arguments, config=None, **options):
+        """Takes CPU tensors, of which the last is the output, and returns that."""
+        if self.arch:
+            gpu = kernels(self.arch, config, **options)
+        else:
+            gpu = real_kernels(config, options.get("variant"))
+            arguments = [x.cuda() if isinstance(x, torch.Tensor) else x for x in arguments]
+        getattr(gpu, self.name)(*arguments)
+        return arguments[-1].cpu()
 
     def check(
         self,
@@ -86,12 +120,12 @@ class Product:
         biases = torch.randn(n, generator=generator).to(c.dtype) if bias else None
         tensors = [alpha if isinstance(alpha, torch.Tensor) else None for alpha in alphas]
         floats = [1.0 if isinstance(alpha, torch.Tensor) else float(alpha) for alpha in alphas]
-        gpu = kernels(self.arch, config, **options)
         if self.name == "gemm":
-            gpu.gemm(*codes[:2], *scales[:2], tensors[0], floats[0], rows, biases, c.dtype, c)
+            arguments = *codes[:2], *scales[:2], tensors[0], floats[0], rows, biases, c.dtype, c
         else:
             gate = "gelu_tanh" if gelu else "silu", limit
-            gpu.gated_gemm(*codes, *scales, *tensors, *floats, rows, *gate, c.dtype, c)
+            arguments = *codes, *scales, *tensors, *floats, rows, *gate, c.dtype, c
+        c = self.run(arguments, config, **options)
 
         a = values[0] * rows[:, None] if row_factors else values[0]
         x, y = (alpha * (a @ b.T) for alpha, b in zip(alphas, values[1:], strict=True))

@@ -112,10 +112,10 @@ __device__ inline void place_pairs(const RouteParams& p, int slice, int* next_ro
 static __global__ void __launch_bounds__(1024) route_kernel(const RouteParams p) {
   extern __shared__ int counts[];
   const int warp = ptx::warp_index(), experts = p.ids.experts;
-  ptx::griddepcontrol_launch_dependents();
   for (int i = threadIdx.x; i < (p.slices + 2) * experts; i += blockDim.x) counts[i] = 0;
   __syncthreads();
   ptx::griddepcontrol_wait();
+  ptx::griddepcontrol_launch_dependents();  // After the wait: see early_reads.cuh.
   count_pairs(p, counts);
   __syncthreads();
   place_experts(p, counts);

@@ -5,8 +5,10 @@
 #include <cuda_fp16.h>
 
 #include "core/divisor.cuh"
-#include "host/plan.h"
+#include "host/config.h"
+#include "kernels/experts/early_reads.cuh"
 #include "kernels/experts/workspace.h"
+#include "orders/router_weights.cuh"
 #include "ptx/cluster.cuh"
 
 namespace nvfp4::experts {
@@ -15,8 +17,7 @@ struct SumParams {
   const void* products;  // The down projection's, a row for each pair.
   const int* rows;       // For each pair its row, or -1, if the pairs are sorted.
   ExpertIds ids;
-  const void* weights;
-  FloatType weight_type;
+  RouterWeights weights;
   int top, vectors;  // Their rows have so many vectors of 16 bytes.
   Divisor ctas_per_token;
   void* out;
@@ -24,28 +25,20 @@ struct SumParams {
 
 inline constexpr int kSumThreads = 128;
 
-// Has no branch, so that several can be in flight. Halves of an fp32 are read apart.
-__device__ inline float weight_of(const SumParams& p, int pair) {
-  const bool wide = p.weight_type == FloatType::kFloat32;
-  const auto* halves = static_cast<const uint16_t*>(p.weights) + (pair << wide);
-  const uint32_t low = halves[0], high = halves[wide];
-  const float fp16 = __half2float(__ushort_as_half(low));
-  return p.weight_type == FloatType::kFloat16 ? fp16 : __uint_as_float(high << 16 | low * wide);
-}
-
 template <class T, int kCount>
 struct alignas(kCount * sizeof(T)) Vector {
   T at[kCount];
 };
 
-template <class Element, class Product, bool kSorted>
+// With kEarly it reads the rows and the weights early, and waits only for the products.
+template <class Element, class Product, bool kSorted, bool kEarly>
 __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
   constexpr int kAtOnce = 8;  // Loads in flight.
   constexpr int kCount = 16 / sizeof(Product);
   const int token = p.ctas_per_token.quotient(blockIdx.x);
   const int vector = (blockIdx.x - token * p.ctas_per_token.value) * kSumThreads + threadIdx.x;
   ptx::griddepcontrol_launch_dependents();
-  ptx::griddepcontrol_wait();
+  kEarly ? begin_early_reads() : ptx::griddepcontrol_wait();
   if (vector >= p.vectors) return;
 
   float sums[kCount] = {};
@@ -53,13 +46,22 @@ __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
     // No load is skipped, so that none waits for another. What an absent expert's hold is anything.
     bool present[kAtOnce];
     float weights[kAtOnce];
+    int rows[kAtOnce];
     uint4 loaded[kAtOnce];
+    const auto load = [&](int i) {
+      const int64_t row = max(rows[i], 0);
+      loaded[i] = static_cast<const uint4*>(p.products)[row * p.vectors + vector];
+    };
     for (int i = 0; i < kAtOnce; ++i) {
       const int pair = token * p.top + min(first + i, p.top - 1);
-      const int row = kSorted ? p.rows[pair] : pair;
-      present[i] = first + i < p.top && (kSorted ? row : p.ids.expert(pair)) >= 0;
-      weights[i] = weight_of(p, pair);
-      loaded[i] = static_cast<const uint4*>(p.products)[int64_t{max(row, 0)} * p.vectors + vector];
+      rows[i] = kSorted ? p.rows[pair] : pair;
+      present[i] = first + i < p.top && (kSorted ? rows[i] : p.ids.expert(pair)) >= 0;
+      weights[i] = p.weights.of(pair);
+      if (!kEarly) load(i);
+    }
+    if (kEarly) {
+      ptx::griddepcontrol_wait();
+      for (int i = 0; i < kAtOnce; ++i) load(i);
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
@@ -74,23 +76,39 @@ __global__ void __launch_bounds__(kSumThreads) sum_kernel(const SumParams p) {
   static_cast<decltype(out)*>(p.out)[int64_t{token} * p.vectors + vector] = out;
 }
 
-template <class Element, bool kRounded>
+template <class Element, bool kRounded, bool kEarly>
 auto sum_kernel_for(bool sorted) {
   using Product = std::conditional_t<kRounded, Element, float>;
-  return sorted ? sum_kernel<Element, Product, true> : sum_kernel<Element, Product, false>;
+  return sorted ? sum_kernel<Element, Product, true, kEarly>
+                : sum_kernel<Element, Product, false, kEarly>;
 }
 
 // The products are fp32, or with kRounded of the tokens' type.
-template <bool kRounded = false>
+template <bool kRounded = false, bool kEarly = false>
 Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
   const int vectors = call.k / (kRounded ? 8 : 4), ctas_per_token = ceil_div(vectors, kSumThreads);
-  const SumParams params{w.products,       w.rows,   ids_of(call), call.weights,
-                         call.weight_type, call.top, vectors,      Divisor(ctas_per_token),
+  const SumParams params{w.products,
+                         w.rows,
+                         ids_of(call),
+                         {call.weights, call.weight_type},
+                         call.top,
+                         vectors,
+                         Divisor(ctas_per_token),
                          call.out};
   const bool bfloat16 = call.x_type == FloatType::kBfloat16;
-  return make_plan(bfloat16 ? sum_kernel_for<__nv_bfloat16, kRounded>(sorted)
-                            : sum_kernel_for<__half, kRounded>(sorted),
+  return make_plan(bfloat16 ? sum_kernel_for<__nv_bfloat16, kRounded, kEarly>(sorted)
+                            : sum_kernel_for<__half, kRounded, kEarly>(sorted),
                    params, int64_t{call.tokens} * ctas_per_token, 1, kSumThreads, 0);
+}
+
+// After a launch that allows early reads. A small grid would crowd onto the first SMs that it left,
+// so each CTA takes shared memory that it does not use, and only three fit an SM.
+template <bool kRounded = false>
+Plan plan_early_sum(const ExpertsCall& call, const Workspace& w, bool sorted, const Gpu& gpu) {
+  constexpr unsigned kCtasPerSm = 3;
+  Plan plan = plan_sum<kRounded, /*kEarly=*/true>(call, w, sorted);
+  if (plan.ctas <= kCtasPerSm * gpu.sms) plan.shared_bytes = gpu.shared_bytes / (kCtasPerSm + 1);
+  return plan;
 }
 
 }  // namespace nvfp4::experts

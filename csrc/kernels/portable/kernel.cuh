@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(32 * Tile::kMostWarps, 1)
   float4* sums =
       (float4*)(buffers + blockDim.x / 32) + team * params.room * Tile::kOctets * stride + lane();
   for (; index < order.tiles; index += params.teams) {
-    const Place tile = order.locate(index);
+    const auto tile = order.locate(index);
     if (Tile::Order::kHasGaps && !tile.units) continue;
     const typename Tile::Epilogue epilogue(params.epilogue, Tile::Tokens::kSumScale, tile.expert);
 #pragma unroll 1

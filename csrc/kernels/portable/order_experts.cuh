@@ -1,11 +1,13 @@
 // Numbers the tiles of an expert layer. See DenseTiles for what an order offers.
 //
-// These two read what the kernel before wrote, so open() waits for it.
+// These two read what earlier kernels wrote, so open() waits unless that is known to be final.
 #pragma once
 
 #include "core/divisor.cuh"
 #include "host/error.h"
-#include "kernels/portable/cut.cuh"
+#include "kernels/experts/early_reads.cuh"
+#include "kernels/portable/head_start.cuh"
+#include "kernels/portable/output_experts.cuh"
 #include "orders/routed.h"
 #include "orders/unsorted.h"
 #include "ptx/cluster.cuh"
@@ -18,6 +20,8 @@ struct RoutedTiles {
   static constexpr bool kOneRound = false, kHasGaps = false;
   Routing routing;
   Sizes sizes;
+  bool routing_is_final;
+  HeadStart head_start;
 
   template <class P>
   static int64_t runs(const P& p, int height) {
@@ -25,7 +29,8 @@ struct RoutedTiles {
   }
 
   template <class P>
-  RoutedTiles(const P& p, int height, Sizes sizes) : routing(p.routing), sizes(sizes) {
+  RoutedTiles(const P& p, int height, Sizes sizes)
+      : routing(p.routing), sizes(sizes), routing_is_final(p.routing_is_final), head_start(p) {
     const int64_t most = int64_t{p.most_runs(height)} * sizes.units;
     require(most < 1 << 30, "a layer must have under 2^30 tiles, but may have ", most);
   }
@@ -36,14 +41,17 @@ struct RoutedTiles {
     u32 tiles;
 
     __device__ u32 source(u32 row) const { return routing.sources ? routing.sources[row] : row; }
-    __device__ Place locate(u32 index) const {
+    __device__ RunPlace locate(u32 index) const {
       const Run run = routing.runs[index / cut.across];
-      return cut.place(0, run.expert, run.first, run.rows, index % cut.across);
+      return {cut.place(0, run.expert, run.first, run.rows, index % cut.across)};
     }
   };
 
   __device__ Opened open() const {
-    ptx::griddepcontrol_wait();
+    if (routing_is_final) experts::begin_early_reads();
+    head_start.request();
+    // With no runs, the kernel would end without having waited.
+    if (!routing_is_final || !*routing.run_count) ptx::griddepcontrol_wait();
     const u32 runs = *routing.run_count;
     const Cut cut(max(runs, 1), sizes);
     return {routing, cut, runs * cut.across};
@@ -81,12 +89,12 @@ struct UnsortedTiles {
 
   __device__ u32 source(u32 row) const { return pairs_per_source.quotient(row); }
 
-  __device__ Place locate(u32 index) const {
+  __device__ RunPlace locate(u32 index) const {
     const u32 pair = across.quotient(index);
     const int expert = ids.expert(pair);
     Place place = cut.place(0, max(expert, 0), pair, 1, index - pair * cut.across);
     if (expert < 0) place.units = 0;
-    return place;
+    return {place};
   }
 };
 

@@ -4,8 +4,7 @@
 // magnitude. Only a row too long for that is read twice. Rows that one warp can hold go several to
 // a CTA, or starting the CTAs would take longer than reading them.
 //
-// A NaN or an infinity makes the factor one
-// too, and so spoils its own token's outputs and no other's.
+// A NaN or an infinity makes the factor one too, and so spoils only its own token's outputs.
 #pragma once
 
 #include "core/tokens_fp8.cuh"

@@ -13,43 +13,64 @@ struct Deal {
   int64_t kept_grains = 0;  // Of each shared tile, for the worker that finishes it.
 };
 
-// The constants of this file are a least-squares fit to times on an H200, which it meets to about
-// 3%.
 inline constexpr double kCyclesPerUs = 1750;
 
-// A running wgmma leaves about half of the issue slots to the decode.
+// Cycles on an H200, to about 3%. benchmarks/fit/sm90.py reads these, and fits them anew. A tile's
+// size is the cycles that the tensor cores need for half of a stage.
+namespace cost {
+// Half of a stage takes the longest of three things: the tensor cores, memory, and instruction
+// issue, of which a running wgmma leaves about half to the decode.
+inline constexpr double kTensorBySize = 0.974, kMemoryByPanel = 250;
+inline constexpr double kIssue = 17, kIssueSharingA = 108, kIssueBySize = 0.479;
+inline constexpr double kIssueByPanel = 163, kIssueByWord = 52.1;
+// A launch's start, which is lean if it cannot share tiles, and a tile's end.
+inline constexpr double kStart = 3150, kStartLean = 2660, kOutput = 99.6, kOutputBySize = 1.55;
+inline constexpr double kSplit = 2440, kSplitBySize = 2.43;
+// Shared tiles.
+inline constexpr double kStartSharing = 3690, kSendBySize = 0.764, kRaggedSendBySize = 3.75;
+inline constexpr double kCollect = 237, kCollectBySize = 1.01;
+}  // namespace cost
+
 template <class Tile>
 constexpr double cycles_of_half_a_stage() {
-  constexpr double kTensor = 4 * Tile::kRows * Tile::kPanels, kMemory = 250 * Tile::kPanels;
-  constexpr double kIssue = (Tile::kSharesA ? 100 : 17) + 0.49 * kTensor + 156 * Tile::kPanels +
-                            112 * ceil_div(Tile::kDecodedRows, 32);
-  return std::max({0.99 * kTensor, kMemory, kIssue});
+  using namespace cost;
+  constexpr int kSize = 4 * Tile::kRows * Tile::kPanels, kRows = Tile::kDecodedRows;
+  constexpr int kWords = Tile::Op::Tokens::kPacked ? ceil_div(kRows, 16) : 2 * ceil_div(kRows, 32);
+  return std::max({kTensorBySize * kSize, kMemoryByPanel * Tile::kPanels,
+                   (Tile::kSharesA ? kIssueSharingA : kIssue) + kIssueBySize * kSize +
+                       kIssueByPanel * Tile::kPanels + kIssueByWord * kWords});
 }
 
 template <class Tile>
 Deal best_deal(const Problem& p, int64_t tiles, const Gpu& gpu,
                double half = cycles_of_half_a_stage<Tile>()) {
+  using namespace cost;
   constexpr double kSize = 4 * Tile::kRows * Tile::kPanels;
-  constexpr double kOutput = 100 + 1.36 * kSize, kCollect = 270 + kSize;
+  const double output = kOutput + kOutputBySize * kSize,
+               collect = kCollect + kCollectBySize * kSize;
   const double grain = Tile::kGrain * half;
 
   const int64_t resident = std::max(gpu.sms / Tile::kCtas, 1), waves = (tiles - 1) / resident + 1;
   const int64_t grains = ceil_div(p.k, kHalfK * Tile::kGrain);
-  if (Tile::kSplitsK) return {tiles, 0, waves * (2720 + (grains + 1) / 2 * grain + 2 * kSize)};
+  if (Tile::kSplitsK) {
+    const int64_t each = grains > 1 ? (grains + 1) / 2 : 2;  // To split one grain only loses time.
+    return {tiles, 0, waves * (kSplit + each * grain + kSplitBySize * kSize)};
+  }
 
-  Deal best{std::min(tiles, resident), 0, 3010 + waves * (ceil_div(p.k, kHalfK) * half + kOutput)};
+  const double start = Tile::kSharesTiles || Tile::kRouted ? kStart : kStartLean;
+  Deal best{std::min(tiles, resident), 0, start + waves * (ceil_div(p.k, kHalfK) * half + output)};
   const auto consider = [&](int64_t workers) {
     const int64_t shared = tiles < workers ? tiles : workers + tiles % workers;
     const bool ragged = workers % shared;  // Then a range holds parts of two tiles.
     const int64_t kept = !ragged, dealt = grains - kept;
     if (workers * shared * dealt > INT32_MAX || dealt >= 31 * (shared * dealt / workers)) return;
-    const double cycles = 3130 + ((tiles * dealt - 1) / workers + 1 + kept) * grain +
-                          waves * kOutput + (ragged ? 3.3 : 0.7) * kSize +
-                          kCollect * std::max<int64_t>((workers - 1) / shared, 1);
+    const double cycles = kStartSharing + ((tiles * dealt - 1) / workers + 1 + kept) * grain +
+                          waves * output + (ragged ? kRaggedSendBySize : kSendBySize) * kSize +
+                          collect * std::max<int64_t>((workers - 1) / shared, 1);
     if (cycles < best.cycles) best = {workers, shared, cycles, kept};
   };
   if constexpr (Tile::kSharesTiles) {
-    const int64_t parts = std::min<int64_t>(resident / tiles, std::sqrt(grains * grain / kCollect));
+    const int64_t parts = std::min<int64_t>(resident / tiles, std::sqrt(grains * grain / collect));
     if (parts > 1) consider(tiles * parts);
     consider(resident);
   }

@@ -30,9 +30,9 @@ namespace nvfp4::sm90 {
 
 enum Warp { kWeightLoader, kALoader, kFirstCourier };
 
-template <class MainLoop, class Tile>
+template <class Tile>
 __device__ void run_consumer(const Cta<Tile>& cta, int warp) {
-  MainLoop multiplier(cta, warp);
+  Multiplier<Tile> multiplier(cta, warp);
   cta.for_each_piece([&](Piece piece) {
     // What must outlast the main loop goes in one word, as the tallest tile has no more to spare.
     enum : uint32_t { kSends = 1u << 31, kCollects = 1u << 30 };
@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   constexpr int kFirstDecoder = kWarpgroupWarps + Tile::kConsumerWarps;
   if (warp >= kWarpgroupWarps && warp < kFirstDecoder) {
     ptx::setmaxnreg_inc<Tile::kConsumerRegisters>();
-    run_consumer<Multiplier<Tile>>(cta, warp - kWarpgroupWarps);
+    run_consumer(cta, warp - kWarpgroupWarps);
   } else if (warp >= kWarpgroupWarps) {
     ptx::setmaxnreg_dec<Tile::kDecoderRegisters>();
     run_decoder(cta, warp - kFirstDecoder);

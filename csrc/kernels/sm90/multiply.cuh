@@ -34,6 +34,8 @@ struct PanelShare {
     second.load(shared, stage, half, at, kTwo, kTwo ? panel : 2 * panel + 1);
   }
 
+  __device__ void fold() { first.fold(), second.fold(); }
+
   __device__ void decode(int step, uint4 (&fragments)[4]) const {
 #pragma unroll
     for (int word = 0; word < 2; ++word) {
@@ -48,7 +50,8 @@ template <class Tile>
 class Multiplier {
  public:
   __device__ Multiplier(const Cta<Tile>& cta, int warp)
-      : shared_(cta.shared),
+      : cta_(cta),
+        shared_(cta.shared),
         consumer_(warp / 4u),
         consumed_(shared_address(shared_.slot_consumed)) {
     if constexpr (Tile::kSharesA) consumed_ = ptx::mapa(consumed_, threadIdx.x % kPairCtas);
@@ -70,8 +73,16 @@ class Multiplier {
     for (int p = 0; p < Tile::kPanelsEach; ++p) panels[p].load(shared_, ring_.stage, 0, at, p);
 
     const bool whole = walk_halves(halves, [&](int half, int left) {
+      const bool folded = left < 0 && cta_.folds(halves);
+      if constexpr (Tile::kFolds) {
+        for (int p = 0; folded && p < Tile::kPanelsEach; ++p) panels[p].fold();
+      }
 #pragma unroll
       for (int step = 2 * half; step < 2 * half + 2; ++step) {
+        if (step == 1 && folded) {
+          wait_for_slot(step);  // It must be written before it is released.
+          break;
+        }
 #pragma unroll
         for (int p = 0; p < Tile::kPanelsEach; ++p) {
           // Where the wait stands only changes how ptxas interleaves the rest. This was fastest.
@@ -88,7 +99,9 @@ class Multiplier {
           const bool any_before = step > 0 || left + 2 < int(halves);
           if (p == 0) release_slot_if(any_before, (step + 3) % kStepsPerStage);
         }
-        if (step == 0 && left <= 0) wait_for_turn();
+        // A turn is a stage long. Where the last may be folded, it starts in the stage before.
+        const bool early = Tile::kFolds && (left == 1 || (left < 0 && halves > 1));
+        if (early ? step == 2 : step == 0 && left <= 0) wait_for_turn();
         // Step 3 reads the last stage again, which is cheaper than a branch.
         if (step == 2) ring.release(ring_, left != 0);
       }
@@ -96,6 +109,7 @@ class Multiplier {
     });
     pass_turn();
     ptx::wgmma_wait_group<0>();
+    release_slot_if(cta_.folds(halves), 0);
     release_slot_if(true, whole ? 3 : 1);
     ring.release(ring_);
 #pragma unroll
@@ -143,6 +157,7 @@ class Multiplier {
 
   static constexpr bool kTakesTurns = Tile::kSplitsK || Tile::kHasTrays;
 
+  const Cta<Tile>& cta_;
   typename Tile::Shared& shared_;
   const int consumer_;
   const bool signals_ = threadIdx.x % 32 < (Tile::kSharesA ? kPairCtas : 1);

@@ -6,7 +6,7 @@
 namespace nvfp4::sm90 {
 
 // A warp has only 16 or 32 bytes of each row, and an SM sends L2 a request about every other cycle
-// whatever its size. So a consumer with room for it gathers its outputs for TMA, half at a time.
+// whatever its size. So a consumer with room for it gathers its outputs for TMA.
 template <class Tile>
 struct Tray {
   const Cta<Tile>& cta;
@@ -52,7 +52,8 @@ struct GatedOutput {
     for (int p = 0; p < Tile::kPanelsEach; ++p) {
       float* s = &sums[p][at];
       epilogue.early(s[0], s[1], rows[0], rows[1]);
-      for (int r : {0, 1}) outputs[r][p] = epilogue.combine(s[r], s[2 + r], rows[r]);
+#pragma unroll
+      for (int r = 0; r < 2; ++r) outputs[r][p] = epilogue.combine(s[r], s[2 + r], rows[r]);
     }
   }
 };
@@ -63,8 +64,9 @@ __device__ void untwist(float (&values)[kOwnColumns], int twist) {
   for (int bit = 1; bit < kOwnColumns; bit *= 2) {
 #pragma unroll
     for (int j = 0; j < kOwnColumns; ++j) {
+      if (j & bit) continue;
       const float low = values[j], high = values[j | bit];
-      if (twist & bit & ~j) values[j] = high, values[j | bit] = low;
+      values[j] = twist & bit ? high : low, values[j | bit] = twist & bit ? low : high;
     }
   }
 }
@@ -90,13 +92,14 @@ __device__ void store_tile(const Cta<Tile>& cta, const Epilogue& epilogue,
 
   const int rows_left = column < n ? place.rows - row : 0;
   auto* to = cta.params.c + (place.c_row + row) * n + column;
-  const TrayFor<Tile> tray{cta, place, warp / kWarpgroupWarps};
+  const Tray<Tile> tray{cta, place, warp / kWarpgroupWarps};
   if constexpr (Tile::kHasTrays && !Tile::kSplitsK) tray.wait_until_empty();
 #pragma unroll
   for (int i = 0; i < kFours; ++i, to += int64_t{8} * n) {
     float outputs[2][Tile::kOwnColumns];
     output.finish(outputs, sums, 4 * i, rows[i]);
-    for (int r : {0, 1}) {
+#pragma unroll  // Over {0, 1}, this loop would take the compiler longer.
+    for (int r = 0; r < 2; ++r) {
       untwist(outputs[r], turn);
       if constexpr (Tile::kHasTrays) {
         epilogue.store(tray.at(row - cta.source_row(0) + r, column) + 8 * i * Tile::kTrayColumns,

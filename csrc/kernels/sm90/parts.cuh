@@ -18,11 +18,6 @@ template <class Tile>
 struct LinearOutput;  // output_linear.cuh
 
 template <class Tile>
-struct Tray;  // output.cuh
-template <class Tile>
-struct RoutedTray;  // tray_routed.cuh
-
-template <class Tile>
 struct WeightPrefetch;  // prefetch.cuh, where Op::kDependent
 
 // wgmma must see tokens and weights in one order of K. It is cheaper to reorder 16-bit tokens,
@@ -36,8 +31,5 @@ using TokenFeedFor =
 
 template <class Tile>
 using OutputFor = std::conditional_t<Tile::Epilogue::kGated, GatedOutput<Tile>, LinearOutput<Tile>>;
-
-template <class Tile>
-using TrayFor = std::conditional_t<Tile::kRouted && Tile::kHasTrays, RoutedTray<Tile>, Tray<Tile>>;
 
 }  // namespace nvfp4::sm90

@@ -141,6 +141,18 @@ class RowShare {
     return Decode::word(words[step % 2 * 2 + word], Decode::scales(scales_), step % 2);
   }
 
+  // Puts each step's second word in the place of its first, if `wanted`.
+  __device__ void skip_first_words(bool wanted) {
+    if (wanted) codes_.x = codes_.y, codes_.z = codes_.w;
+  }
+
+  // Where K ends after 64 of this half, lanes 2 and 3 hold zeros. They take over the second step's
+  // codes from lanes 0 and 1, so that the first step does it all.
+  __device__ void fold() {
+    const auto across = [](uint32_t x) { return __shfl_xor_sync(~0u, x, 2); };
+    codes_.x |= across(codes_.z), codes_.y |= across(codes_.w), scales_ |= across(scales_) >> 8;
+  }
+
  private:
   uint4 codes_;
   uint32_t scales_;

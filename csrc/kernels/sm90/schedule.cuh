@@ -24,6 +24,7 @@ struct Schedule {
   // The grains that are dealt out may stop short of K. The rest go to the worker that finishes the
   // tile, and keep it busy while the others' sums are on their way.
   Divisor workers, tile_grains;
+  uint32_t folded_halves;  // tile_halves if K's last stage has only one step, and otherwise 0.
 
   __device__ uint32_t range_start(uint32_t worker) const {
     return workers.quotient(worker * shared_grains);

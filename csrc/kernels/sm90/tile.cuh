@@ -35,6 +35,8 @@ struct TileConfig {
   static constexpr bool kSharesA = kPairing == kShareA;
   static constexpr bool kSplitsK = kPairing == kSplitK;
   static constexpr bool kSharesTiles = !kSplitsK && !kRouted && kMayShare;
+  // Only the tiles that a short K takes have the code for a last step of its own. See folds().
+  static constexpr bool kFolds = Op::Tokens::kPacked && kSharesA && kColumns == 128;
   static constexpr int kCtas = kPairing == kAlone ? 1 : kPairCtas;
   static constexpr int kDecodedRows = kSharesA ? kRows / kPairCtas : kRows;
   static constexpr int kOutputRows = kSplitsK ? kRows / kPairCtas : kRows;
@@ -72,19 +74,19 @@ struct TileConfig {
   using Output = typename Epilogue::Output;
   static constexpr bool kHasTrays =
       Epilogue::kGated && !kRouted && kRows > 64 && kRows <= 128 * 128 / kColumns;
-  static constexpr int kTrayRows = kSplitsK ? kOutputRows : kRows / 2;  // Sent at a time.
+  static constexpr int kTrayRows = kOutputRows;  // Sent at a time.
   static constexpr int kTrayColumns = kPanelsEach * kPanelColumns;
-  using Trays = uint16_t[kConsumers][kHasTrays ? kOutputRows * kTrayColumns : 1];
+  using Trays = uint16_t[kConsumers][kHasTrays ? kOutputRows * kTrayColumns : 0];
 
   // A tile is cut along K at multiples of this many halves of a stage. Where memory is the limit,
   // loads must take whole lines of 128 bytes.
   static constexpr int kGrain = kRows > 64 ? 1 : 2;
 
-  static constexpr int kBarrierBytes = (kHasTrays ? 2 : 3) * 1024;  // With the padding around them.
-  static constexpr int kStages =
-      (kSharedCapacityBytes - kBarrierBytes - sizeof(Trays) - sizeof(typename TokenFeed::Shared) -
-       kStepsPerStage * sizeof(Slot)) /
-      sizeof(WeightStage);
+  static constexpr int kBarrierBytes = (kHasTrays ? 2 : 3) * 1024;  // At most, with their padding.
+  static constexpr int kStages =  // Three are needed, whether or not that much is left over.
+      std::max<int>(3, (kSharedCapacityBytes - kBarrierBytes - sizeof(Trays) -
+                        sizeof(typename TokenFeed::Shared) - kStepsPerStage * sizeof(Slot)) /
+                           sizeof(WeightStage));
   using Weights = PackedRing<WeightStage, kStages>;
 
   struct Shared {
@@ -98,7 +100,7 @@ struct TileConfig {
   };
 
   static_assert(kRows % 16 == 0);
-  static_assert(kStages >= 3 && sizeof(Shared) <= kSharedCapacityBytes);
+  static_assert(sizeof(Shared) <= kSharedCapacityBytes);
 };
 
 template <class Tile>
@@ -143,6 +145,11 @@ struct Cta {
     Place place = params.order.locate(tile);
     if (Tile::kSharesA) place.column += rank * Tile::kWidth;
     return place;
+  }
+
+  // Whether a piece's last half is done in one step. See RowShare::fold.
+  __device__ bool folds(uint32_t halves) const {
+    return Tile::kFolds && halves == params.schedule.folded_halves;
   }
 
   // The first row of a tile, and of a slot, that this CTA decodes.

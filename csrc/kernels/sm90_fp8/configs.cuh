@@ -6,10 +6,10 @@
 
 namespace nvfp4::sm90_fp8 {
 
-// The cycles of half a stage: the rounding's, and most of the tensor cores'. A fit to an H200.
+// The cycles of half a stage: the rounding's, and the tensor cores'. A fit to an H200.
 template <class Tile>
 constexpr double half_cycles() {
-  return 500 + 3.2 * Tile::kRows;
+  return 400 + 3.9 * Tile::kRows;
 }
 
 // Named for one CTA's rows x columns of a gated c.
@@ -26,7 +26,10 @@ Config<typename Op::Problem> config(std::string_view name) {
       },
       [](const P& p, const Gpu& gpu, int /*variant*/) {
         const Deal deal = best_deal<Tile>(p, Tile::Order::count(p), gpu, half_cycles<Tile>());
-        return plan_deal<Tile>(fp8_gemm_kernel<Tile>, p, deal);
+        Plan plan = plan_deal<Tile>(fp8_gemm_kernel<Tile>, p, deal);
+        const CUtensorMap ragged = RaggedRows<Tile>::map(p);  // In place of the plain one.
+        std::memcpy(plan.params + offsetof(Params<Tile>, tray_map), &ragged, sizeof ragged);
+        return plan;
       },
   };
 }

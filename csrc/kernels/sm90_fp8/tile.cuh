@@ -3,6 +3,7 @@
 
 #include "core/tokens_fp8.cuh"
 #include "kernels/sm90/tile.cuh"
+#include "kernels/sm90_fp8/weights.cuh"
 #include "orders/dense_tiles.cuh"
 #include "orders/routed_tiles.cuh"
 
@@ -11,6 +12,16 @@ namespace nvfp4::sm90_fp8 {
 using namespace sm90;
 
 static_assert(kHalfK == Fp8::kLineK);
+
+// A barrier for each pass in flight, which are counted over the whole launch. One for each slot
+// would do, but every wait holds a consumer up for about 60 cycles.
+struct PassBarriers {
+  static constexpr uint32_t kCount = 8;
+  uint64_t ring[kCount];
+
+  __device__ uint32_t of(uint32_t pass) const { return shared_address(&ring[pass % kCount]); }
+  __device__ void wait(uint32_t pass) const { ptx::mbarrier_wait(of(pass), pass / kCount % 2); }
+};
 
 // A pair of CTAs takes two tiles side by side, each of kRows_ tokens by 128 rows of weights.
 template <class Op_, int kRows_, int kPasses_>
@@ -35,6 +46,7 @@ struct Fp8Tile {
   static constexpr int kOwnColumns = 2 * kPanelsEach / kProducts;
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
   static constexpr int kLoaderRegisters = 24, kConsumerRegisters = 240;
+  static constexpr bool kHasSpareRegisters = kRows + kPassRows <= 320;  // Beside the sums.
   using Sums = float[kPanelsEach][kRows / 2];
 
   using Order = TilesFor<Op, kRows, kPairCtas * kWidth>;
@@ -51,22 +63,27 @@ struct Fp8Tile {
     }
   };
 
-  static constexpr bool kHasTrays = kRows > 64;
+  static constexpr bool kHasTrays = true;
   static constexpr int kTrayRows = kRows / 2, kTrayColumns = kWidth / kConsumers;
-  using Trays = uint16_t[kConsumers][kHasTrays ? kRows * kTrayColumns : 1];
+  using Trays = uint16_t[kConsumers][kRows * kTrayColumns];
+  using Factors = float[kConsumers][kRows];  // Those of the tokens.
 
   // A slot has half a stage of one pass. The slots take the rest of shared memory.
   using Slot = uint8_t[kPassRows * kHalfK];
   static constexpr int kStages = kPasses > 1 ? 2 : kRows > 128 ? 3 : 4;
   using Weights = PackedRing<WeightStage, kStages>;
-  static constexpr int kSlots = std::min<int>(
-      (kSharedCapacityBytes - sizeof(Weights) - sizeof(Trays) - 1024) / sizeof(Slot), 8 * kPasses);
+  static constexpr int kFreeBytes = kSharedCapacityBytes - sizeof(Weights) - sizeof(Trays) -
+                                    sizeof(Factors) - sizeof(Tables) - 512;
+  static constexpr int kSlots =
+      std::min<int>(kFreeBytes / sizeof(Slot), 2 * PassBarriers::kCount - 2);
 
   struct Shared {
     Weights weights;
     Slot slots[kSlots];
     Trays trays;
-    uint64_t slot_loaded[kSlots], slot_free[kSlots];
+    Factors factors;
+    Tables tables;
+    PassBarriers pass_loaded, pass_done;
     uint64_t sums_sent[kConsumers], sums_arrived[kConsumers];
   };
 

@@ -8,6 +8,8 @@ import torch
 import cases
 import products
 import reference
+from nvfp4_dual_gemm.emulator import api
+from sources import edited
 
 
 def projection(experts, rows, k, seed):
@@ -26,6 +28,7 @@ def check(ids, experts, n=64, k=64, *, dtype=torch.bfloat16, weights=None, gated
     tokens, top = ids.shape
     x = (torch.randn(tokens, k + 8, generator=generator) / k**0.25).to(dtype)[:, :k]
     weights = torch.rand(tokens, top, generator=generator) if weights is None else weights
+    launches = options.pop("launches", None)
     first, limit = options.pop("first_expert", 0), options.pop("limit", math.inf)
     stacks, values = [], {}
     for seed, (name, *shape) in enumerate([("gate", n, k), ("up", n, k), ("down", k, n)]):
@@ -38,6 +41,7 @@ def check(ids, experts, n=64, k=64, *, dtype=torch.bfloat16, weights=None, gated
     )
     gpu = products.kernels(**{"arch": 80, "sms": 4, **options})
     out = gpu.experts(x, ids, weights, *stacks, *settings)
+    assert launches in (None, len(gpu.reports[-1].launches))
 
     expected = torch.zeros(tokens, k, dtype=torch.float64)
     for expert in range(experts):
@@ -78,9 +82,59 @@ def test_hoppers_configs(config):
     assert check(ids, 4, n=192, k=320, config=config, arch=90).any()
 
 
-@pytest.mark.parametrize("tokens", [1, 5, 6], ids=["one", "most_unsorted", "fewest_sorted"])
-def test_most_experts_are_empty(tokens):
-    assert check(routed(tokens, 3, 70), 70, n=128, k=576).any()
+@pytest.mark.parametrize(
+    ("tokens", "sms", "launches"),
+    [(1, 4, 2), (5, 4, 2), (5, 2, 3), (6, 4, 4)],
+    ids=["one", "pairwise", "too_large_for_pairwise", "fewest_sorted"],
+)
+def test_most_experts_are_empty(tokens, sms, launches):
+    assert check(routed(tokens, 3, 70), 70, n=128, k=576, sms=sms, launches=launches).any()
+
+
+@pytest.mark.parametrize("gated", [True, False])
+@pytest.mark.parametrize("arch", [80, 90])
+def test_pairwise_with_ragged_units_and_stages(arch, gated):
+    ids = routed(2, 3, 24)
+    ids[1, 1] = -1
+    assert check(ids, 24, n=320, k=320, gated=gated, arch=arch, sms=3, launches=2).any()
+
+
+def test_pairwise_with_more_ctas_than_sms():
+    ids = routed(4, 4, 64)
+    ids[:3, 1] = 2
+    assert check(ids, 8, n=128, k=320, all_experts=64, sms=1, launches=2).any()
+
+
+@pytest.mark.parametrize(("top", "launches"), [(256, 2), (257, 3)])
+def test_the_most_pairs_that_one_cta_adds_up(top, launches):
+    ids = torch.full((1, top), -1)
+    ids[0, ::64] = ids[0, -1] = 1
+    assert check(ids, 2, all_experts=512, launches=launches).any()
+
+
+WAIT, RELEASE = "ptx::griddepcontrol_wait();", "ptx::griddepcontrol_launch_dependents();"
+TOKEN = "token = feed.load_token(queue);"
+TOO_SOON = {
+    "pairwise_down_starts": (1, "pairwise/kernel", f"else {{ {WAIT}", f"else {{ {RELEASE} {WAIT}"),
+    "pairwise_down_reads": (1, "pairwise/kernel", f"{WAIT} {TOKEN}", f"{TOKEN} {WAIT}"),
+    "up_starts": (9, "experts/route", f"{WAIT} {RELEASE}", f"{RELEASE} {WAIT}"),
+    "sum_reads": (9, "experts/sum", f"if (kEarly) {{ {WAIT}", "if (kEarly) {"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tokens", "file", "old", "new"), TOO_SOON.values(), ids=TOO_SOON)
+def test_a_launch_that_reads_too_soon_is_caught(tmp_path, tokens, file, old, new):
+    broken = edited(tmp_path, f"kernels/{file}.cuh", old, new)
+    with pytest.raises(api.Fault, match=r"griddepcontrol\.wait"):
+        check(routed(tokens, 2, 4), 4, arch=90, config="mma8" * (tokens > 1), include=[broken])
+
+
+@pytest.mark.parametrize(("tokens", "launches"), [(5, 3), (9, 4)], ids=["unsorted", "sorted"])
+def test_dependent_launches_read_early_only_what_is_final(tokens, launches):
+    options = {"config": "mma8"} if launches == 4 else {}
+    ids = routed(tokens, 3, 70)
+    assert check(ids, 70, n=128, k=576, arch=90, sms=2, launches=launches, **options).any()
 
 
 def test_one_expert_takes_every_token_and_some_twice():
@@ -103,8 +157,10 @@ def test_an_id_out_of_range_adds_nothing(absent, tokens):
 
 
 @pytest.mark.parametrize("tokens", [1, 9])
-def test_no_expert_is_here(tokens):
-    assert not check(torch.full((tokens, 2), -1), 4).any()
+@pytest.mark.parametrize("arch", [80, 90])
+def test_no_expert_is_here(arch, tokens):
+    config = "mma8" * (tokens > 1)
+    assert not check(torch.full((tokens, 2), -1), 4, arch=arch, config=config).any()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

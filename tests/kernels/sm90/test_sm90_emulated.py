@@ -18,9 +18,8 @@ SHORT_CASES = [case for case in cases.CASES if not cases.name_of(case).startswit
 
 
 def hopper_configs(names):
-    """Those that a GPU without wgmma lacks."""
-    portable = api.config_names(arch=80)
-    return [name for name in names if name not in portable]
+    """Those of this kernel, which are named for their tiles."""
+    return [name for name in names if name[0].isdigit()]
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +74,28 @@ def test_tiles_shared_through_the_workspace(config, shape, sms, options):
     report = check(config, shape, sms=sms, **options)
     # Sums in the workspace are more bytes than c has.
     assert sum(cta["store_bytes"] for cta in report.ctas) > 2 * shape[0] * shape[1]
+
+
+@pytest.mark.parametrize("k", [64, 384])
+def test_a_last_half_is_folded_only_if_it_has_one_step(k):
+    check("64x128", (70, 264, k), sms=2, seed=1)
+
+
+@pytest.mark.parametrize("k", [64, 576])
+def test_consumers_take_turns_in_tiles_that_are_folded(k):
+    check("96x128", (9, 264, k), sms=2, seed=1)
+
+
+def test_folded_tiles_before_shared_ones():
+    report = check("64x128", (9, 1032, 3136), sms=4)
+    assert sum(cta["store_bytes"] for cta in report.ctas) > 2 * 9 * 1032
+
+
+@pytest.mark.slow
+def test_a_fold_that_leaves_the_scales_behind_is_caught(tmp_path):
+    csrc = edited(tmp_path, "kernels/sm90/ring.cuh", "across(scales_) >> 8", "across(scales_)")
+    with pytest.raises(AssertionError, match="wrong"):
+        check("64x128", (9, 8, 64), csrc=csrc, sms=2)
 
 
 def test_tiles_in_more_than_one_band_and_batch():

@@ -70,7 +70,7 @@ def binary(request):
 
 
 def wgmma_listings(binary=None):
-    listings = compiled("90a", "_gemm_kernel", binary)[1]
+    listings = compiled("90a", "_gemm_kernel", binary)[1] | compiled("90a", "few_tokens", binary)[1]
     assert listings and all("GMMA." in listing for listing in listings.values())
     return listings
 
@@ -82,6 +82,8 @@ def test_machine_code(binary):
         assert hazards(listing) == set(), name
     if binary not in binaries.FP8.values():  # Those have no portable kernel.
         assert copies_keep_their_policies("".join(compiled("90a", "portable", binary)[1].values()))
+    for name, listing in compiled("90a", "pairwise", binary)[1].items():
+        assert copies_keep_their_policies(listing), name
 
 
 @pytest.mark.parametrize("pending", [0, 1], ids=["sums_read_early", "fragments_written_early"])
