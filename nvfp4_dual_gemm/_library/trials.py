@@ -17,9 +17,11 @@ from .kernels import Kernels, Launch
 from .layout import GROUP, block
 
 # (M, N, K). The first wraps every ring of stages, and ends inside one. The second has several tiles
-# each way, and whole blocks of scales. The third's tokens end in their second block.
-SHAPES = ((41, 128, 2112), (384, 320, 128), (150, 64, 64))
+# each way, and whole blocks of scales. The third's tokens end in their second block. The last
+# reaches the kernels that take only a few tokens.
+SHAPES = ((41, 128, 2112), (384, 320, 128), (150, 64, 64), (1, 320, 576))
 EXPERTS, TOP = 4, 2
+_PAST_PAIRWISE = 257  # As a top: one more than kMostTerms of csrc/kernels/pairwise/tile.cuh.
 _NUDGE = 2.0**-17
 
 
@@ -167,11 +169,11 @@ class Draw:
             return *self.matrix(m, k), self.factors(0.4, m)
         return self.tokens(m, k), None, None
 
-    def routing(self, tokens: int) -> tuple[Tensor, Tensor]:
+    def routing(self, tokens: int, top: int) -> tuple[Tensor, Tensor]:
         """Expert 1 has every token and expert 2 has none. Some ids are out of range."""
-        ids = self.integers(-1, EXPERTS + 1, tokens, TOP, dtype=torch.int64)
+        ids = self.integers(-1, EXPERTS + 1, tokens, top, dtype=torch.int64)
         ids[:, 0] = 1
-        return ids.where(ids != 2, 0), self.factors(1 / TOP, tokens, TOP)
+        return ids.where(ids != 2, 0), self.factors(1 / top, tokens, top)
 
 
 def _gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
@@ -193,10 +195,14 @@ def _slabs(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
 
 
 def _experts(draw: Draw, m: int, n: int, k: int, gated: bool) -> list[Trial]:
+    """A lone token's pairs are not sorted. Their number decides which of two kernels takes them."""
     gate = draw.weights(EXPERTS, n, k) if gated else (None,) * 3
     stacks = *gate, *draw.weights(EXPERTS, n, k), *draw.weights(EXPERTS, k, n)
     options = 0, "silu" if gated else "relu2", None, 0
-    return [Trial("experts", (draw.tokens(m, k), *draw.routing(m), *stacks, *options))]
+    return [
+        Trial("experts", (draw.tokens(m, k), *draw.routing(m, top), *stacks, *options))
+        for top in ((TOP, _PAST_PAIRWISE) if m == 1 else (TOP,))
+    ]
 
 
 def _quantized_gated_gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
@@ -206,7 +212,7 @@ def _quantized_gated_gemm(draw: Draw, m: int, n: int, k: int) -> list[Trial]:
 
 def _quantized_experts(draw: Draw, m: int, n: int, k: int, gated: bool) -> list[Trial]:
     """Expert 0 has no fixed factors."""
-    (plain,) = _experts(draw, m, n, k, gated)
+    plain = _experts(draw, m, n, k, gated)[0]
     gate, up, down = inputs = [draw.factors(size, EXPERTS) for size in (0.002, 0.002, 0.01)]
     for factors in inputs:
         factors[0] = 0

@@ -7,7 +7,7 @@ import torch
 
 from nvfp4_dual_gemm import NVFP4Linear
 from nvfp4_dual_gemm._commands import check_library, main
-from nvfp4_dual_gemm._library import binaries, calls, first_load, gpu, trials
+from nvfp4_dual_gemm._library import binaries, calls, checking, first_load, gpu, trials
 from nvfp4_dual_gemm._library.binaries import QUANTIZE, Binary
 from nvfp4_dual_gemm.emulator.library import EmulatedGpu
 from sources import edited
@@ -52,6 +52,15 @@ def test_a_wrong_kernel_raises_at_first_load(broken):
         first_load.require_right(broken, QUANTIZE)
 
 
+def test_the_first_load_tries_the_experts_kernels_for_few_pairs(tmp_path):
+    """They have no config to be asked for by, so only a trial's sizes lead to them."""
+    edit = "kernels/pairwise/output.cuh", "sum.z += term.y", "sum.z = term.y"
+    subject = EmulatedGpu("80", csrc=edited(tmp_path, *edit))
+    outcomes = checking.check(subject, Binary("experts", "Bfloat16"), trials.SHAPES[-1])
+    wrong = {each.served_by: bool(each.error) for each in outcomes if not each.asked_for}
+    assert wrong == {"pairwise": True, "portable mma8, unsorted": False}
+
+
 @every_binary
 @pytest.mark.parametrize("shape", trials.SHAPES, ids=str)
 def test_a_trial_notices_one_wrong_row_or_value(binary, shape):
@@ -65,7 +74,7 @@ def test_a_trial_notices_one_wrong_row_or_value(binary, shape):
             assert trial.compare(off) and trial.compare(unwritten).startswith("1 of ")
         else:
             codes, *others = trial.expected
-            assert trial.compare([torch.cat([codes[:-1], codes[:1]]), *others])
+            assert trial.compare([torch.cat([codes[:-1], codes[-1:].roll(1, 1)]), *others])
 
 
 def test_trials_ignore_torchs_settings():
