@@ -31,9 +31,9 @@ def test_pairs_that_are_not_sorted(tokens, top, count, k, n, gate, dtype):
     x, ids, weights = experts.inputs(tokens, top, "cuda", dtype)
     ids.view(-1)[2::5] = -1
     module = experts.module("cuda", **gate)
-    first = module(x, ids, weights)
+    first, *repeats = (module(x, ids, weights) for _ in range(10))  # None gets another's memory.
     experts.assert_right(first, x, ids, weights, **gate)
-    assert all(same_bits(module(x, ids, weights), first) for _ in range(9))
+    assert all(same_bits(repeat, first) for repeat in repeats)
 
 
 @pytest.mark.gpu
