@@ -18,7 +18,7 @@ __device__ constexpr uint64_t wgmma_descriptor(uint32_t address) {
 struct Reads {
   uint32_t open, newest, older;
 };
-constexpr int kMostCtas = 256, kMostThreads = 1024;
+constexpr int kMostCtas = 512, kMostThreads = 1024;
 __device__ Reads reads[kMostCtas][kMostThreads];
 __device__ inline Reads& my_reads() { return reads[blockIdx.x][threadIdx.x]; }
 
