@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, gemm, quantize
+from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU, dual_gemm, gemm, quantize
 
 Call = Callable[[], object]
 
@@ -78,6 +78,9 @@ def time_host() -> None:
         ),
         "NVFP4Experts": partial(experts, x, *routing),
         "gemm": partial(gemm, x, codes, None, scales),
+        "dual_gemm, into out": partial(
+            dual_gemm, x, codes, codes, None, scales, scales, out=x.new_empty(8, 128)
+        ),
         "quantize": partial(quantize, x),
     }
     for name, call in calls.items():
