@@ -45,10 +45,10 @@ def bars(report: Report) -> Figure:
 
 
 def curves(report: Report) -> Figure:
-    by_layer = defaultdict(dict)
+    by_layer: dict[tuple[int, ...], dict[int, dict[str, float]]] = defaultdict(dict)
     for row in report["shapes"]:
-        m, *layer = map(int, row["shape"].split("x"))
-        by_layer[tuple(layer)][m] = row["us"]
+        m, *sizes = map(int, row["shape"].split("x"))
+        by_layer[tuple(sizes)][m] = row["us"]
     panels = {layer: times for layer, times in by_layer.items() if len(times) > 1}
     across = min(3, len(panels))
     down = -(-len(panels) // across)

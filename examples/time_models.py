@@ -40,7 +40,7 @@ MODELS = {
         num_hidden_layers=8,  # Of 48.
         num_attention_heads=32,
         num_key_value_heads=4,
-        head_dim=128,
+        head_dim=128,  # type: ignore[call-arg]
     ),
 }
 DEVICE = "cuda"
@@ -154,7 +154,7 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, {versions}", flush=True)
 
     cases = list(product(names, (1, 16)))
-    variants = [(*case, weights) for case in cases for weights in ("bf16", "NVFP4")]
+    variants = [(name, batch, weights) for name, batch in cases for weights in ("bf16", "NVFP4")]
     context = get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(variants), context) as pool:
         shared = manager.Barrier(len(variants)), manager.Lock()

@@ -84,7 +84,7 @@ class ModelOptMixed(_Serving, modelopt.ModelOptMixedPrecisionConfig):
                 raise ValueError(
                     f"{model_name} has no quantized_layers, and no hf_quant_config.json"
                 )
-            vars(self).update(vars(self.from_config(file)))
+            self.__dict__.update(vars(self.from_config(file)))
         super().maybe_update_config(model_name, hf_config, revision)
 
     def has_nvfp4(self) -> bool:

@@ -62,7 +62,7 @@ class NVFP4ExpertsMethod(Method, FusedMoEMethodBase):
 
     def pack(self, layer: Any, owners: list[nn.Module]) -> nn.Module:
         first = "gate_up_proj" if self.moe.is_act_and_mul else "up_proj"
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for stem, projection in (("w13_", first), ("w2_", "down_proj")):
             loaded = self.take(layer, stem)
             if self.names.input_factor in loaded:  # An expert that calibration missed has none.

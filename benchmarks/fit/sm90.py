@@ -73,10 +73,10 @@ def deals(tile: Tile, shape: Shape, sms: int, c: Costs) -> Iterator[Deal]:
     resident = sms if tile.pairing == "kAlone" else sms // 2
     waves, grains = math.ceil(tiles / resident), math.ceil(shape.k / 128 / grain)
     if tile.pairing == "kSplitK":
-        ends = {"kSplit": waves, "kSplitBySize": waves * size}
+        ends: Costs = {"kSplit": waves, "kSplitBySize": waves * size}
         yield Deal(waves * (math.ceil(grains / 2) if grains > 1 else 2) * grain, ends)
         return
-    outputs = {"kOutput": waves, "kOutputBySize": waves * size}
+    outputs: Costs = {"kOutput": waves, "kOutputBySize": waves * size}
     start = "kStart" if tile.shares_tiles else "kStartLean"
     yield Deal(waves * math.ceil(shape.k / 128), outputs | {start: 1})
     if not tile.shares_tiles:

@@ -87,7 +87,7 @@ class Case(NamedTuple):
         """MODEL-ENGINE, or MODEL-ENGINE-LAYERS for only the first layers."""
         model_name, engine_name, *fewer = name.split("-")
         model, engine = MODELS[model_name], ENGINES[engine_name]
-        config = model.config | {"dtype": "bfloat16", "max_position_embeddings": 8192}
+        config: Json = model.config | {"dtype": "bfloat16", "max_position_embeddings": 8192}
         if fewer:
             config["num_hidden_layers"] = int(*fewer)
         if engine.scheme:
