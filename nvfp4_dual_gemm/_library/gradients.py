@@ -1,9 +1,10 @@
-"""The operators have no gradients, and a backward pass through one raises rather than skip it."""
+"""The operators have no gradients, and differentiating one raises rather than skip it."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import rules
 
@@ -30,6 +31,21 @@ torch.library.register_fake(
 def are_wanted(*arguments: object) -> bool:
     """Whether autograd would record a call with these."""
     return torch.is_grad_enabled() and any(getattr(a, "requires_grad", False) for a in arguments)
+
+
+def refuse_forward_mode(name: str, arguments: tuple[object, ...]) -> None:
+    """torch would give the output a zero tangent. Under torch.func, any input may have one."""
+    if forward_ad._current_level >= 0 and (
+        torch._C._are_functorch_transforms_active()
+        or any(
+            isinstance(a, Tensor) and forward_ad.unpack_dual(a).tangent is not None
+            for a in arguments
+        )
+    ):
+        rules.refuse(
+            f"{name} is for inference and has no gradient, but forward-mode differentiation "
+            "reached it. Use 16-bit layers there"
+        )
 
 
 def refuse_backward(name: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.overrides import has_torch_function_unary
 
 from . import cpu, gpu, gradients, rules
@@ -50,13 +51,14 @@ def _define(schema: str, fake: Function) -> Function:
                 return direct(*arguments)
             except (AttributeError, KeyError, TypeError):
                 pass  # An argument has the wrong type, and the dispatcher will say which.
+        gradients.refuse_forward_mode(name, arguments)
         return operator(*arguments)
 
     return call
 
 
 def _is_plain_gpu_call(arguments: tuple[Any, ...]) -> bool:
-    """Whether nothing would trace, record or intercept it.
+    """Whether nothing would trace, transform, record or intercept it.
 
     The dispatcher could then only hand it to kernels.py, and would double the host's time.
     """
@@ -66,6 +68,8 @@ def _is_plain_gpu_call(arguments: tuple[Any, ...]) -> bool:
         and arguments[0].is_cuda
         and not has_torch_function_unary(arguments[0])
         and not torch.jit.is_tracing()
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
         and not gradients.are_wanted(*arguments)
     )
 

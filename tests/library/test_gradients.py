@@ -1,8 +1,9 @@
-"""A forward pass works outside no_grad, and a backward pass through any of ours raises."""
+"""A forward pass works outside no_grad, and differentiating any of ours raises."""
 
 import pytest
 import torch
 from library_data import Experts, Problem, linears, nans, randn, same_bits
+from torch.autograd import forward_ad
 
 from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU, dequantize, gemm, quantize
 
@@ -58,6 +59,46 @@ def test_backward_raises_where_it_would_skip_a_branch(way, compiled, device):
     assert expected.any() and same_bits(y.detach(), expected)
     with pytest.raises(RuntimeError, match="is for inference and has no gradient"):
         (y.sum() + x.sum()).backward()
+
+
+def with_dual_numbers(function, x):
+    with forward_ad.dual_level(), torch.no_grad():  # Which does not stop tangents.
+        function(forward_ad.make_dual(x, x))
+
+
+def with_jvp(function, x):
+    torch.func.jvp(function, (x,), (x,))
+
+
+def with_an_outer_jvp(function, x):
+    with_jvp(lambda outer: torch.func.jvp(lambda inner: function(outer), (x,), (x,))[0], x)
+
+
+def with_compiled_jvp(function, x):
+    torch.compiler.reset()
+    torch.compile(with_jvp, backend="aot_eager")(function, x)
+
+
+@pytest.mark.parametrize(
+    "mode", [with_dual_numbers, with_jvp, with_an_outer_jvp, with_compiled_jvp]
+)
+@pytest.mark.parametrize("way", WAYS)
+def test_forward_mode_raises_where_it_would_give_zero(way, mode, device):
+    function, x = WAYS[way](device), randn(4, 192, dtype=torch.bfloat16).to(device)
+    with pytest.raises(RuntimeError, match="forward-mode differentiation reached it"):
+        mode(function, x)
+
+
+def test_an_input_with_no_tangent_passes(device):
+    layer, x = linear(device), randn(4, 192, dtype=torch.bfloat16).to(device)
+    with forward_ad.dual_level():
+        y = layer(x)
+    assert y.any() and same_bits(y, layer(x))
+
+
+def test_vmap_gives_each_slice_its_result(device):
+    layer, x = linear(device), randn(12, 192, dtype=torch.bfloat16).to(device).view(3, 4, 192)
+    assert same_bits(torch.vmap(layer)(x), torch.stack([layer(each) for each in x]))
 
 
 def test_what_follows_our_layers_can_be_trained(device):
