@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from . import arithmetic
-from .checkpoint.tensors import Projection
+from .checkpoint.tensors import Projection, stack_experts
 from .packed import require_weight_shape
 
 _CHUNK_ELEMENTS = 2**24  # Rounding takes some 30 bytes of temporaries for each weight.
@@ -28,10 +28,9 @@ def round_together(weights: Mapping[str, Tensor], spread: float = math.inf) -> l
         _require_roundable(name, weight)
     tensors = [weight.detach() for weight in weights.values()]
     if tensors[0].dim() == 2:
-        return [Projection(*parts) for parts in _round_matrices(tensors, spread)]
+        return _round_matrices(tensors, spread)
     experts = [_round_matrices(list(each), spread) for each in zip(*tensors, strict=True)]
-    stacks = zip(*experts, strict=True)
-    return [Projection(*map(torch.stack, zip(*stack, strict=True))) for stack in stacks]
+    return [stack_experts(each) for each in zip(*experts, strict=True)]
 
 
 def round_weights(name: str, weight: Tensor) -> Projection:
@@ -70,17 +69,17 @@ def _require_roundable(name: str, weight: Tensor) -> None:
         raise ValueError(f"{name} must be finite, but holds a NaN or an infinity")
 
 
-def _round_matrices(matrices: list[Tensor], spread: float) -> list[tuple[Tensor, Tensor, Tensor]]:
+def _round_matrices(matrices: list[Tensor], spread: float) -> list[Projection]:
     own = torch.stack([arithmetic.dynamic_scale(m).to(matrices[0].device) for m in matrices])
     factors = own.where(own * spread < own.max(), own.max())
     return [_round_matrix(m, f.to(m.device)) for m, f in zip(matrices, factors, strict=True)]
 
 
-def _round_matrix(weight: Tensor, factor: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _round_matrix(weight: Tensor, factor: Tensor) -> Projection:
     chunks = weight.split(max(1, _CHUNK_ELEMENTS // weight.shape[1]))
     rounded = (arithmetic.quantize(chunk, factor) for chunk in chunks)
     codes, scales = map(torch.cat, zip(*rounded, strict=True))
-    return codes, scales.view(torch.float8_e4m3fn), factor
+    return Projection(codes, scales.view(torch.float8_e4m3fn), factor)
 
 
 @torch.no_grad()

@@ -88,8 +88,9 @@ def _mlp_gate(module: nn.Module, firsts: Sequence[Any], down: Any) -> Gate | Non
     device = firsts[0].weight.device
 
     def input_of_down(gate: Tensor, up: Tensor) -> Tensor | None:
+        like_gate: dict[str, Any] = {"dtype": gate.dtype, "device": device}
         x, y = (
-            torch.linspace(-end, end, len(gate) * size, device=device).view(1, -1, size)
+            torch.linspace(-end, end, len(gate) * size, **like_gate).view(1, -1, size)
             for end, size in ((_HUGE / 2, firsts[0].in_features), (_HUGE, down.out_features))
         )
         outputs = (gate, up) if len(firsts) == 2 else (torch.cat([gate, up], -1),)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers.integrations.accelerate import load_offloaded_parameter
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
-from .._library.checkpoint.tensors import Projection, to_modelopt
+from .._library.checkpoint.tensors import Projection, join_scales, to_modelopt
 from .._library.options import InputChoice
 from . import schemes
 from .experts_interface import UNGATED_NAMING
@@ -82,8 +82,8 @@ def _linears(name: str, layer: Any) -> Iterator[tuple[str, Projection]]:
             raise ValueError(
                 f"{name} must have one weight factor, as its gate and up are stored joined"
             )
-        codes, scales = torch.cat([gate.codes, up.codes]), torch.cat([gate.scales, up.scales])
-        projections = [replace(gate, codes=codes, scales=scales)]
+        scales = join_scales(torch.cat, [gate.scales, up.scales])
+        projections = [replace(gate, codes=torch.cat([gate.codes, up.codes]), scales=scales)]
     yield from zip((f"{name}.{child}" for child in layer.form.inputs), projections, strict=True)
 
 

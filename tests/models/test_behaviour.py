@@ -1,5 +1,6 @@
 """A converted or loaded model does what any transformers model does."""
 
+import contextlib
 import copy
 import gc
 import io
@@ -49,6 +50,29 @@ def test_a_converted_model_is_saved_and_loaded_with_the_same_logits(kind, folder
         assert (weight - before).norm() <= 0.11 * before.norm()
     assert_computes(model, decoded)
     assert distance(logits(model), original) > 0.02
+
+
+@contextlib.contextmanager
+def fp16_by_default():
+    torch.set_default_dtype(torch.float16)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "setting", [fp16_by_default, lambda: torch.autocast("cpu")], ids=["fp16", "autocast"]
+)
+@pytest.mark.parametrize("kind", ["phi3", "qwen3_moe"])
+def test_torchs_settings_change_nothing(kind, setting, folder):
+    expected, converted = logits(quantize_model(build(kind))), build(kind)
+    with setting():
+        quantize_model(converted).save_pretrained(folder)
+        loaded = load_model(folder)
+    for model in converted, loaded:
+        assert count(model, NVFP4SwiGLU | NVFP4Experts) == 2
+        assert torch.equal(logits(model), expected)
 
 
 def test_a_model_that_asks_whether_it_is_quantised_gets_one_answer(folder):

@@ -7,7 +7,7 @@ here is empty or ends in a dot.
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -119,7 +119,7 @@ def parse_experts(tensors: Tensors, prefix: str, *, gated: bool = True) -> list[
     for e, (first, *_) in enumerate(mlps):
         name = f"{prefix}{e}'s {'gate' if gated else 'up'}"
         _require_shape(name, first.codes, mlps[0][0].codes.shape, "the first's shape")
-    return [_stack(each) for each in zip(*mlps, strict=True)]
+    return [stack_experts(each) for each in zip(*mlps, strict=True)]
 
 
 def expert_first(name: str) -> str:
@@ -127,13 +127,18 @@ def expert_first(name: str) -> str:
     return re.sub(r"^([a-z]\w*)\.(\d+)\.", r"\2.\1.", name)
 
 
-def _stack(experts: Sequence[Projection]) -> Projection:
+def join_scales(join: Callable[[list[Tensor]], Tensor], scales: Sequence[Tensor]) -> Tensor:
+    """As bytes, since a CPU under autocast refuses to stack or concatenate 8-bit floats."""
+    return join([each.view(torch.uint8) for each in scales]).view(torch.float8_e4m3fn)
+
+
+def stack_experts(experts: Sequence[Projection]) -> Projection:
     inputs = [
         torch.zeros_like(p.factor) if p.input_factor is None else p.input_factor for p in experts
     ]
     return Projection(
         torch.stack([p.codes for p in experts]),
-        torch.stack([p.scales for p in experts]),
+        join_scales(torch.stack, [p.scales for p in experts]),
         torch.stack([p.factor for p in experts]),
         torch.stack(inputs) if any(p.input_factor is not None for p in experts) else None,
     )
