@@ -71,6 +71,8 @@ class Kernels:
         names, options = signature.arguments, signature.options
 
         def work_out(arguments: Arguments) -> Kind:
+            if any(isinstance(option, Tensor) for option in arguments[options]):
+                raise TypeError("an option must not be a tensor, whose value a kind would outlast")
             tensors = signature.tensors(arguments)
             device = self._require_reachable(tensors)
             call = describe(tensors, **dict(zip(names[options], arguments[options], strict=False)))

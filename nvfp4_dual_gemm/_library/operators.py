@@ -41,9 +41,15 @@ def _product(
 ) -> Tensor:
     if out is None:
         return making(*arguments)
-    filling(*arguments, out)
+    if not gradients.are_wanted(*arguments, out):
+        filling(*arguments, out)
+        return out
     # Autograd cannot follow an operator that fills a tensor, so it is shown the other.
-    return out.copy_(making(*arguments)) if gradients.are_wanted(*arguments) else out
+    result = making(*arguments)
+    rules.require_output_like("out", out, result.dtype, "(M, N)", *result.shape)
+    if out.device != result.device:
+        rules.refuse(f"out must be on a's device, {result.device}, but is on {out.device}")
+    return out.copy_(result)
 
 
 def dual_gemm(

@@ -32,25 +32,36 @@ def _define(schema: str, fake: Function) -> Function:
     else:
         gradients.refuse_backward(name)
 
+    def tensors(arguments: tuple[Any, ...]) -> dict[str, Tensor]:
+        named = zip(re.findall(r"(\w+)(?=[,=]|\) ->)", schema), arguments, strict=False)
+        return {argument: t for argument, t in named if isinstance(t, Tensor)}
+
+    def without_values(*arguments: Any) -> Any:
+        """torch comes here if any tensor is on the meta device, though the output may be real."""
+        given = tensors(arguments)
+        meta = [argument for argument, t in given.items() if t.is_meta]
+        if 0 < len(meta) < len(given):
+            rules.refuse(f"{meta[0]} must be on the other tensors' device, but is on meta")
+        return fake(*arguments)
+
     def anywhere_else(*arguments: Any) -> None:
-        for argument, t in zip(re.findall(r"(\w+)(?=[,=]|\) ->)", schema), arguments, strict=False):
-            if isinstance(t, Tensor):
-                rules.require_dense(argument, t)
-                if t.device.type not in ("cpu", "cuda") or t.is_quantized:
-                    rules.refuse(f"{argument} must be a CPU or CUDA tensor, but is a {t.type()}")
+        for argument, t in tensors(arguments).items():
+            rules.require_dense(argument, t)
+            if t.device.type not in ("cpu", "cuda") or t.is_quantized:
+                rules.refuse(f"{argument} must be a CPU or CUDA tensor, but is a {t.type()}")
         rules.refuse(f"{name} must be given plain CPU or CUDA tensors")
 
     _library.impl(name, anywhere_else, "CompositeExplicitAutograd")
     _library.impl(name, torch.no_grad()(on_cpu), "CPU")
     _library.impl(name, on_gpu, "CUDA")
-    torch.library.register_fake(operator, fake, lib=_library)
+    torch.library.register_fake(operator, without_values, lib=_library)
 
     def call(*arguments: Any) -> Any:
         if _is_plain_gpu_call(arguments):
             try:
                 return direct(*arguments)
             except (AttributeError, KeyError, TypeError):
-                pass  # An argument has the wrong type, and the dispatcher will say which.
+                pass  # An argument has another type, which the dispatcher will convert or name.
         gradients.refuse_forward_mode(name, arguments)
         return operator(*arguments)
 

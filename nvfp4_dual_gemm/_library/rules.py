@@ -27,7 +27,7 @@ def require(holds: bool, rule: str) -> None:
 
 
 def _text(*dtypes: torch.dtype) -> str:
-    return " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
+    return " or ".join(repr(dtype).removeprefix("torch.") for dtype in dtypes)
 
 
 def shape_text(shape: tuple[int, ...]) -> str:
@@ -40,7 +40,9 @@ def require_dense(name: str, t: Tensor) -> None:
         refuse(f"{name} must be a dense tensor, but is {kind}")
 
 
-def require_dtype(name: str, t: Tensor, *dtypes: torch.dtype) -> None:
+def require_dtype(name: str, t: Tensor | None, *dtypes: torch.dtype) -> None:
+    if t is None:  # torch's dispatcher lets it through.
+        refuse(f"{name} must be a tensor, but is None")
     if t.dtype not in dtypes:
         refuse(f"{name} must have dtype {_text(*dtypes)}, but has {_text(t.dtype)}")
 
@@ -134,6 +136,7 @@ def checked_product(
         require_blocked("sfa", sfa, m, k)
 
     first, (codes, *_) = next(iter(weights.items()))
+    require_dtype(f"b{first}", codes, *CODE_DTYPES)
     require_rank(f"b{first}", codes, 2, "(N, K/2)")
     n = checked_size(f"b{first}", "N", codes.shape[0], N_MULTIPLE)
     for suffix, (codes, scales, alpha) in weights.items():

@@ -61,6 +61,30 @@ def test_backward_raises_where_it_would_skip_a_branch(way, compiled, device):
         (y.sum() + x.sum()).backward()
 
 
+def test_what_out_held_before_gets_no_gradient(device):
+    operands = Problem(4, 64, 192, device, dtype=torch.bfloat16).single
+    before = torch.ones(4, 64, dtype=torch.bfloat16, device=device, requires_grad=True)
+    out = gemm(*operands, out=2 * before)
+    out.sum().backward()
+    assert same_bits(out.detach(), gemm(*operands)) and not before.grad.any()
+
+
+@pytest.mark.parametrize(
+    ("words", "spoil"),
+    [
+        ("have shape", lambda out: out.repeat(2, 1, 1)),
+        ("have out_dtype", torch.Tensor.float),
+        ("be on a's device", lambda out: out.to("meta")),
+    ],
+)
+def test_out_is_held_to_its_rules_when_gradients_are_wanted(words, spoil, device):
+    a, *weights = Problem(4, 64, 192, device, dtype=torch.bfloat16).single
+    out = spoil(nans(4, 64, dtype=a.dtype, device=device))
+    with pytest.raises(RuntimeError, match=f"out must {words}"):
+        gemm(a.requires_grad_(), *weights, out=out)
+    assert out.is_meta or out.isnan().all()
+
+
 def with_dual_numbers(function, x):
     with forward_ad.dual_level(), torch.no_grad():  # Which does not stop tangents.
         function(forward_ad.make_dual(x, x))

@@ -160,6 +160,13 @@ def test_case(case, device):
     case(kernel, device)
 
 
+def test_a_limit_in_a_tensor_is_read_at_each_call(device):
+    problem, limit = Problem(8, 64, 64, device), torch.zeros(())
+    outputs = [dual_gemm(*problem.operands, limit=limit.fill_(value)) for value in (0.25, 2.0)]
+    assert same_bits(outputs[1], dual_gemm(*problem.operands, limit=2.0))
+    assert not same_bits(*outputs)
+
+
 def test_a_factor_of_another_type_is_refused():
     with pytest.raises(TypeError, match="alpha2 must be a tensor or a float, but is '1'"):
         dual_gemm(*Problem(1, 8, 64, "cpu").operands, alpha2="1")

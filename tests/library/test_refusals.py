@@ -253,6 +253,28 @@ def test_the_launcher_takes_the_good_call_but_no_tensor_of_it_on_a_cpu(operator,
 
 
 @pytest.mark.parametrize("operator", REFUSALS)
+def test_a_tensor_with_no_values_is_named(operator, device):
+    """As one that a loader has not reached yet."""
+    call = good_call(operator, device)
+    for name in (name for name, t in call.items() if isinstance(t, torch.Tensor)):
+        with pytest.raises(RuntimeError, match=f" {name} must be on .* but is on meta"):
+            through_torch(operator, call | {name: call[name].to("meta")})
+
+
+@pytest.mark.parametrize("name", ["b1", "b2", "sfb1", "sfb2"])
+def test_an_absent_tensor_is_named(name, device):
+    with pytest.raises(RuntimeError, match=f" {name} must be a tensor, but is None"):
+        as_the_layers_do("gated_gemm_out", good_call("gated_gemm_out", device) | {name: None})
+
+
+def test_no_kind_of_call_rests_on_a_tensors_value():
+    with pytest.raises(TypeError, match="an option must not be a tensor"):
+        with_no_kernel(
+            "gated_gemm_out", good_call("gated_gemm_out", "cpu") | {"limit": torch.tensor(7.0)}
+        )
+
+
+@pytest.mark.parametrize("operator", REFUSALS)
 def test_a_sparse_tensor_is_named(operator, device):
     call = good_call(operator, device)
     name = next(iter(call))
