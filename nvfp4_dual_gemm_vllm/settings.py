@@ -8,6 +8,16 @@ from . import NAME
 
 QUANTIZE_INPUT = "nvfp4_quantize_input"
 
+# These bring another engine's tensors, as it held them after loading.
+_PROCESSED_FORMATS = (
+    "ipc_cache",
+    "model_share",
+    "modelexpress",
+    "runai_streamer_sharded",
+    "sharded_state",
+    "tensorizer",
+)
+
 
 def input_choice(config: VllmConfig) -> Any:
     """The layers' `quantize_input`. It is in vLLM's config, as that keys the compiler's cache."""
@@ -16,13 +26,16 @@ def input_choice(config: VllmConfig) -> Any:
 
 
 def require_servable(config: VllmConfig) -> None:
-    offload = config.offload_config
+    offload, load_format = config.offload_config, config.load_config.load_format
     refusals = {
         "--cpu-offload-gb or --offload-group-size: the kernels' weights stay on the GPU": (
             offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size
         ),
         "--weight-transfer-config: weights are packed once, at start-up": (
             config.weight_transfer_config
+        ),
+        f"--load-format {load_format}: weights are packed from a checkpoint's own tensors": (
+            load_format in _PROCESSED_FORMATS
         ),
         "--quantization-config: layers are served as the checkpoint has them": (
             config.model_config.quantization_config

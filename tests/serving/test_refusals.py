@@ -38,6 +38,7 @@ def test_batch_invariance(folder, monkeypatch):
     [
         ("--cpu-offload-gb", {"cpu_offload_gb": 1}),
         ("--quantization-config", {"quantization_config": {"linear": "fp8_per_tensor"}}),
+        ("--load-format sharded_state", {"load_format": "sharded_state"}),
         ("quantize_input must be", {"additional_config": {"nvfp4_quantize_input": "int8"}}),
         ("float32 is not supported", {"dtype": "float32"}),
         ("--lora-target-modules", {"enable_lora": True}),
