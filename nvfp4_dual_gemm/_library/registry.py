@@ -78,7 +78,8 @@ def _is_plain_gpu_call(arguments: tuple[Any, ...]) -> bool:
         and type(arguments[0]) is Tensor
         and arguments[0].is_cuda
         and not has_torch_function_unary(arguments[0])
-        and not torch.jit.is_tracing()
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._is_tracing()
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
         and not gradients.are_wanted(*arguments)

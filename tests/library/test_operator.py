@@ -7,6 +7,7 @@ import threading
 import pytest
 import torch
 from library_data import Problem, assert_close, bits, nans, randn, random_matrix, same_bits, unblock
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import cases
 from nvfp4_dual_gemm import dequantize, dual_gemm, gemm, quantize, to_blocked
@@ -199,6 +200,21 @@ def test_opcheck(dtype, device):
             operator = getattr(torch.ops.nvfp4_dual_gemm, name + suffix).default
             report = torch.library.opcheck(operator, (*arguments, *extra))
             assert set(report.values()) == {"SUCCESS"}
+
+
+def test_a_dispatch_mode_sees_the_operator(device):
+    """Under one such as FakeTensorMode, a kernel would be given an output with no memory."""
+    problem, seen = Problem(8, 64, 64, device), []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            seen.append(function)
+            return function(*arguments, **keywords or {})
+
+    with Watching():
+        output = dual_gemm(*problem.operands)
+    assert seen == [torch.ops.nvfp4_dual_gemm.gated_gemm.default]
+    assert_close(output, problem.expected())
 
 
 def test_float_factors_may_vary_under_fullgraph(device):
