@@ -6,7 +6,6 @@ Blocks are dense, K fastest.
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 GROUP = 16  # Elements of K that share a scale.
 BLOCK_ROWS = 128
@@ -41,8 +40,8 @@ def block(scales: Tensor) -> Tensor:
     """`to_blocked` for each matrix of (..., rows, K/16)."""
     *stack, rows, groups = scales.shape
     down, across = _block_counts(rows, groups)
-    padding = (0, across * BLOCK_GROUPS - groups, 0, down * BLOCK_ROWS - rows)
-    padded = functional.pad(scales.view(torch.uint8), padding)
+    padded = scales.new_zeros(*stack, down * BLOCK_ROWS, across * BLOCK_GROUPS, dtype=torch.uint8)
+    padded[..., :rows, :groups] = scales.view(torch.uint8)
     blocks = padded.reshape(*stack, down, 4, 32, across, BLOCK_GROUPS).transpose(-4, -2)
     return blocks.flatten(-5).view(scales.dtype)
 

@@ -19,7 +19,7 @@ def _split(name: str, factor: Factor, beside: Tensor) -> tuple[Tensor | None, fl
     if isinstance(factor, Tensor):
         widen = factor.dtype != torch.float32 and factor.is_floating_point()
         return factor.float() if widen else factor, 1.0
-    if not isinstance(factor, int | float):
+    if not isinstance(factor, (int, float)):  # torch 2.9 cannot compile a union of types.
         raise TypeError(f"nvfp4_dual_gemm: {name} must be a tensor or a float, but is {factor!r}")
     if torch.compiler.is_compiling():
         from torch.fx.experimental.symbolic_shapes import has_static_value  # Slow to import.
