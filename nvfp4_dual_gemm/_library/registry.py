@@ -3,7 +3,6 @@
 A schema has no union of tensor and float, so each factor is an optional tensor times a number.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -33,8 +32,8 @@ def _define(schema: str, fake: Function) -> Function:
         gradients.refuse_backward(name)
 
     def tensors(arguments: tuple[Any, ...]) -> dict[str, Tensor]:
-        named = zip(re.findall(r"(\w+)(?=[,=]|\) ->)", schema), arguments, strict=False)
-        return {argument: t for argument, t in named if isinstance(t, Tensor)}
+        named = zip(operator._schema.arguments, arguments, strict=False)
+        return {argument.name: t for argument, t in named if isinstance(t, Tensor)}
 
     def without_values(*arguments: Any) -> Any:
         """torch comes here if any tensor is on the meta device, though the output may be real."""
