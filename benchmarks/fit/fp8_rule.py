@@ -22,6 +22,8 @@ from torch import Tensor, nn
 from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU
 from nvfp4_dual_gemm._bench import timing
 from nvfp4_dual_gemm._bench.layers import Batch, Layer, Weight, Weights
+from nvfp4_dual_gemm._bench.peers import require_close
+from nvfp4_dual_gemm._bench.serving import FP8_TOLERANCE
 from nvfp4_dual_gemm._library import fp8_choice
 from nvfp4_dual_gemm._library.options import InputChoice
 
@@ -100,7 +102,9 @@ def ratios(case: Case, device: torch.device) -> Iterator[tuple[int, float]]:
         with device:
             batches = [Batch.random(case.layer, tokens) for _ in range(METHOD.calls)]
         calls = {name: case.calls(copies, batches) for name, copies in sides.items()}
-        if torch.equal(calls["fp8"][0](), calls["16-bit"][0]()):
+        rounded, exact = calls["fp8"][0](), calls["16-bit"][0]()
+        require_close(rounded, exact, FP8_TOLERANCE)
+        if torch.equal(rounded, exact):
             raise RuntimeError(f"{tokens} tokens on {case} did not take FP8")
         times = timing.time_calls(calls, METHOD, in_graphs=True)
         yield tokens, times["fp8"].us / times["16-bit"].us

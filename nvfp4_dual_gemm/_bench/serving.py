@@ -20,7 +20,7 @@ from nvfp4_dual_gemm._library.options import InputChoice
 _DEPENDENT = "humming with dependent launches"
 _BF16 = "torch's bf16 GEMMs on weights decoded beforehand, and a gate pass"
 _WITHOUT_FP8 = "16-bit"
-_FP8_TOLERANCE = 0.1  # Five roundings to four bits come to about 0.07.
+FP8_TOLERANCE = 0.1  # Five roundings to four bits come to about 0.07.
 
 
 def mlp() -> Report:
@@ -105,7 +105,7 @@ def _rows(
         with torch.device("cuda"):
             batches = [Batch.random(layer, tokens) for _ in range(method.calls)]
         checked = partial(_checked_calls, batches, layers.expected(gate_up, down, batches[-1]))
-        ours = {"library": checked(library, _FP8_TOLERANCE) if quantize_input else checked(library)}
+        ours = {"library": checked(library, FP8_TOLERANCE) if quantize_input else checked(library)}
         theirs, failures = report.gather_calls(
             {name: partial(checked, load) for name, load in peers.items()}
         )

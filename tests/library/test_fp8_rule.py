@@ -44,6 +44,13 @@ def test_a_loss_of_over_3_percent_fails(ratio, fault, monkeypatch):
     assert fault in found if fault else found is None
 
 
+def test_an_output_that_was_not_written_fails(monkeypatch):
+    monkeypatch.setattr(registry, "fp8_gemm", lambda a, b, *_: a.new_zeros(len(a), len(b)))
+    monkeypatch.setattr(timing, "copies_past_l2", lambda _: 2)
+    with pytest.raises(RuntimeError, match="relative error of 1"):
+        fp8_rule.sweep(SMALL, CPU)
+
+
 def test_timing_nothing_fails(monkeypatch):
     monkeypatch.setenv("NVFP4_TARGET", "89")
     monkeypatch.setattr(timing, "copies_past_l2", lambda _: 2)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from library_data import Experts, Problem, linears, nans, randn, same_bits
+from library_data import Experts, Problem, assert_close, linears, nans, randn, same_bits
 from torch.autograd import forward_ad
 
 from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU, dequantize, gemm, quantize
@@ -62,11 +62,12 @@ def test_backward_raises_where_it_would_skip_a_branch(way, compiled, device):
 
 
 def test_what_out_held_before_gets_no_gradient(device):
-    operands = Problem(4, 64, 192, device, dtype=torch.bfloat16).single
+    problem = Problem(4, 64, 192, device, dtype=torch.bfloat16)
     before = torch.ones(4, 64, dtype=torch.bfloat16, device=device, requires_grad=True)
-    out = gemm(*operands, out=2 * before)
+    out = gemm(*problem.single, out=2 * before)
     out.sum().backward()
-    assert same_bits(out.detach(), gemm(*operands)) and not before.grad.any()
+    assert same_bits(out.detach(), gemm(*problem.single)) and not before.grad.any()
+    assert_close(out.detach(), problem.product())
 
 
 @pytest.mark.parametrize(
@@ -113,16 +114,24 @@ def test_forward_mode_raises_where_it_would_give_zero(way, mode, device):
         mode(function, x)
 
 
+def assert_as_on_a_cpu(y, x):
+    """Two calls on a GPU may get the same memory, and so agree though neither wrote it."""
+    torch.testing.assert_close(y.cpu(), linear("cpu")(x.cpu()), rtol=2**-6, atol=1e-3)
+
+
 def test_an_input_with_no_tangent_passes(device):
     layer, x = linear(device), randn(4, 192, dtype=torch.bfloat16).to(device)
     with forward_ad.dual_level():
         y = layer(x)
     assert y.any() and same_bits(y, layer(x))
+    assert_as_on_a_cpu(y, x)
 
 
 def test_vmap_gives_each_slice_its_result(device):
     layer, x = linear(device), randn(12, 192, dtype=torch.bfloat16).to(device).view(3, 4, 192)
-    assert same_bits(torch.vmap(layer)(x), torch.stack([layer(each) for each in x]))
+    y = torch.vmap(layer)(x)
+    assert same_bits(y, torch.stack([layer(each) for each in x]))
+    assert_as_on_a_cpu(y, x)
 
 
 def test_what_follows_our_layers_can_be_trained(device):
