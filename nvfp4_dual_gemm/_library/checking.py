@@ -9,7 +9,8 @@ from torch import Tensor
 from .. import _build, _jit
 from . import binaries, calls
 from .binaries import Binary, Decision
-from .kernels import Kernels, Launch
+from .entry import Launch
+from .kernels import Kernels
 from .launch import gpu_launch
 from .trials import trials
 

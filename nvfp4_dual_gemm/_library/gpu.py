@@ -7,7 +7,8 @@ import torch
 from .. import _build, _jit
 from . import binaries, first_load, rules, slabs
 from .binaries import Binary
-from .kernels import Kernels, Launch
+from .entry import Launch
+from .kernels import Kernels
 from .launch import gpu_launch
 from .options import FP8, InputChoice, checked_input
 

@@ -28,9 +28,13 @@ torch.library.register_fake(
 )
 
 
-def are_wanted(*arguments: object) -> bool:
+def are_wanted(arguments: tuple[object, ...]) -> bool:
     """Whether autograd would record a call with these."""
-    return torch.is_grad_enabled() and any(getattr(a, "requires_grad", False) for a in arguments)
+    if torch.is_grad_enabled():
+        for argument in arguments:  # A generator would take twice as long.
+            if getattr(argument, "requires_grad", False):
+                return True
+    return False
 
 
 def refuse_forward_mode(name: str, arguments: tuple[object, ...]) -> None:

@@ -4,6 +4,7 @@ This is the host's hot path. The rules are applied and a config is chosen at the
 kind, and later calls only take the steps of entry.py. Nothing of a tensor's contents is kept.
 """
 
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -14,13 +15,10 @@ from torch import Tensor
 from . import binaries, calls, entry, fp8_choice, memory_rules, rules, signatures
 from .binaries import Binary
 from .calls import Call, Fp8Choice
+from .entry import Arguments, Filling, Kind, Launch
 from .signatures import Signature
 
-# Takes a struct of csrc/host/calls.h, and the tensors whose addresses begin it.
-Launch = Callable[[bytes, Sequence[Tensor | None]], None]
-
-Arguments = tuple[Any, ...]
-Kind = Callable[[Arguments], Any]  # Makes any call that is like the one it was worked out for.
+Detour = Callable[[Arguments], Any]  # Makes a call by way of others.
 
 _MOST_KINDS = 4096  # Each number of tokens is a kind of its own.
 
@@ -36,7 +34,7 @@ class Kernels:
         has_binary: Callable[[Binary, torch.device], bool] = binaries.exists_for,
     ) -> None:
         self._device_type, self.launcher = device_type, launcher
-        self._kinds: dict[object, Kind] = {}
+        self._kinds: dict[object, Kind | Detour] = {}
         define = self._define
         self.gemm = define(signatures.GEMM, calls.product)
         self.gated_gemm = define(signatures.GATED_GEMM, calls.product)
@@ -58,19 +56,21 @@ class Kernels:
         )
 
     @cached_property
-    def _traits(self) -> Callable[[Arguments], bytes]:
-        return entry.load().traits
+    def _entry_call(self) -> Callable[..., Any]:
+        return entry.load().call
 
     def _define(
         self,
         signature: Signature,
         describe: Callable[..., Call | None],
-        otherwise: Kind | None = None,
+        otherwise: Detour | None = None,
     ) -> Callable[..., Any]:
         """`otherwise` serves where `describe` gives None. By default it copies the tokens first."""
         names, options = signature.arguments, signature.options
 
-        def work_out(arguments: Arguments) -> Kind:
+        def work_out(arguments: Arguments) -> Kind | Detour:
+            if len(self._kinds) >= _MOST_KINDS:
+                self._kinds.clear()
             if any(isinstance(option, Tensor) for option in arguments[options]):
                 raise TypeError("an option must not be a tensor, whose value a kind would outlast")
             tensors = signature.tensors(arguments)
@@ -81,16 +81,7 @@ class Kernels:
             return self._kind(signature, dict(zip(names, arguments, strict=False)), call, device)
 
         def operator(*arguments: Any) -> Any:
-            try:
-                key = operator, self._traits(arguments), arguments[options]
-            except RuntimeError:  # A sparse or nested tensor has no address or no strides.
-                self._require_reachable(signature.tensors(arguments))
-                raise
-            if (kind := self._kinds.get(key)) is None:
-                if len(self._kinds) >= _MOST_KINDS:
-                    self._kinds.clear()
-                kind = self._kinds[key] = work_out(arguments)
-            return kind(arguments)
+            return self._entry_call(self._kinds, work_out, options, arguments)
 
         return operator
 
@@ -108,12 +99,9 @@ class Kernels:
             launch: Launch = partial(_sum_nothing, signature.addresses)
         else:
             launch = self.launcher(call.binary, device)
-        allocators = tuple(entry.allocator(*output, device) for output in made.values())
-        kind = partial(entry.load().call, allocators, addresses, values, call.end or b"", launch)
-        if not fills:
-            return kind
-        inputs = [(name, places[name], span) for name, span in call.spans.items() if span]
-        return partial(_fill, kind, inputs if given["out"].numel() else [])
+        outputs = tuple(entry.blank(*output, device) for output in made.values())
+        filling = _filling(given, call) if fills else None
+        return Kind(outputs, addresses, values, call.end or b"", launch, filling)
 
     def _require_reachable(self, tensors: calls.Tensors) -> torch.device:
         first, device = next((name, t.device) for name, t in tensors.items())
@@ -146,13 +134,11 @@ def _sum_nothing(names: Sequence[str], _call: bytes, tensors: Sequence[Tensor | 
         out.zero_() if (bias := named.get("bias")) is None else out.copy_(bias)
 
 
-def _fill(kind: Kind, inputs: Sequence[tuple[str, int, int]], arguments: Arguments) -> Tensor:
-    """A call into the caller's `out`, which CTAs write while others still read."""
-    out = arguments[-1]
-    start, size = out.data_ptr(), out.nbytes
-    for name, place, span in inputs:
-        if -span < arguments[place].data_ptr() - start < size:
-            rules.refuse(f"out must not share memory with an input, but overlaps {name}")
-    torch.autograd.graph.increment_version(out)  # As any in-place operator does.
-    kind(arguments)
-    return out
+def _filling(given: Mapping[str, Any], call: Call) -> Filling:
+    *inputs, _ = given
+    spans = array("q", [*(call.spans.get(name, 0) for name in inputs), given["out"].nbytes])
+
+    def refuse(place: int) -> None:
+        rules.refuse(f"out must not share memory with an input, but overlaps {inputs[place]}")
+
+    return Filling(spans.tobytes(), refuse)

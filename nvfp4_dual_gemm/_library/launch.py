@@ -1,7 +1,8 @@
 """Launches one of our binaries on torch's current stream."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch import Tensor
 from .. import _build
 from . import binaries, entry
 from .binaries import Binary, Decision
-from .kernels import Launch
+from .entry import Launch
 
 
 def gpu_launch(
@@ -23,25 +24,19 @@ def gpu_launch(
 
     `note` is told what was decided at the first call, and `allocator` serves for the workspace.
     """
-    library, enqueue = binaries.load(binary, _build.target(device)), entry.load().enqueue
-    run = ctypes.c_size_t.from_buffer(library.nvfp4_run).value
-    decided = b""
-    new_workspace: Callable[[], Tensor] | None = None
+    library = binaries.load(binary, _build.target(device))
+    decided: list[tuple[bytes, Callable[[], Tensor]]] = []
 
     def decide(call: bytes) -> None:
-        nonlocal decided, new_workspace
         decision = Decision(device=device.index)
         with torch.cuda.device(device):
             if message := library.nvfp4_choose(call, config.encode(), decision):
                 raise RuntimeError(message.decode())
-        if size := decision.workspace_bytes:  # Once freed, torch reuses it only behind the call.
-            new_workspace = allocator((size,), torch.uint8, device)
         note(decision)
-        decided = bytes(decision)
+        # Once a workspace is freed, torch reuses it only behind the call.
+        decided.append(
+            (bytes(decision), allocator((decision.workspace_bytes,), torch.uint8, device))
+        )
 
-    def launch(call: bytes, _tensors: Sequence[Tensor | None]) -> None:
-        if not decided:
-            decide(call)
-        enqueue(run, call, decided, new_workspace() if new_workspace else None)
-
-    return launch
+    run = ctypes.c_size_t.from_buffer(library.nvfp4_run).value
+    return partial(entry.load().enqueue, run, decided, decide)

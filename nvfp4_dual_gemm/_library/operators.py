@@ -41,8 +41,8 @@ def _product(
 ) -> Tensor:
     if out is None:
         return making(*arguments)
-    if not gradients.are_wanted(*arguments, out):
-        filling(*arguments, out)
+    if not gradients.are_wanted(with_out := (*arguments, out)):
+        filling(*with_out)
         return out
     # Autograd cannot follow an operator that fills a tensor, so it is shown the other.
     result = making(*arguments)
@@ -109,6 +109,8 @@ def gemm(
 
 
 def _split_global_scale(global_scale: Factor, beside: Tensor) -> tuple[Tensor | None, float]:
+    if global_scale is None:
+        return None, 1.0
     tensor, value = _split("global_scale", global_scale, beside)
     if not 0 < value < math.inf:
         rules.refuse(f"global_scale must be positive and finite, but is {value}")
@@ -126,7 +128,8 @@ def quantize(x: Tensor, global_scale: Factor = None) -> tuple[Tensor, Tensor]:
     Returns:
         (rows, K/2) packed codes as uint8, and flat, blocked scales as float8_e4m3fn.
     """
-    return registry.quantize(x, *_split_global_scale(global_scale, x))
+    tensor, value = _split_global_scale(global_scale, x)
+    return registry.quantize(x, tensor, value)
 
 
 def dequantize(
@@ -151,6 +154,6 @@ def dequantize(
     if not dtype.is_floating_point or dtype.itemsize < 2:
         rules.refuse(f"dtype must be a float of 16 bits or more, but is {dtype}")
     values = arithmetic.dequantize(codes, scales).to(torch.promote_types(dtype, torch.float32))
-    if gradients.are_wanted(scales):  # Their bytes have lost the way back to `quantize`.
+    if gradients.are_wanted((scales,)):  # Their bytes have lost the way back to `quantize`.
         values = values - scales.float().flatten()[:0].sum()
     return values.mul_(value if tensor is None else tensor.reshape(())).to(dtype)

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.overrides import has_torch_function_unary
 
 from . import cpu, gpu, gradients, rules
@@ -24,8 +26,8 @@ def _define(schema: str, fake: Function) -> Function:
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.nvfp4_dual_gemm, name).default
     on_cpu, on_gpu = (getattr(owner, name.removesuffix("_out")) for owner in (cpu, gpu.KERNELS))
-    direct = on_gpu
-    if name.endswith("_out"):
+    direct, fills = on_gpu, name.endswith("_out")
+    if fills:
         on_cpu, on_gpu = _returning_nothing(on_cpu), _returning_nothing(on_gpu)
         _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     else:
@@ -56,7 +58,19 @@ def _define(schema: str, fake: Function) -> Function:
     torch.library.register_fake(operator, without_values, lib=_library)
 
     def call(*arguments: Any) -> Any:
-        if _is_plain_gpu_call(arguments):
+        # Unless something would trace, transform, intercept or record a call on a GPU, the
+        # dispatcher could only hand it to kernels.py, and would double the host's time.
+        if (
+            not is_compiling()
+            and type(first := arguments[0]) is Tensor
+            and first.is_cuda
+            and not has_torch_function_unary(first)
+            and not _len_torch_dispatch_stack()
+            and not _is_tracing()
+            and not _are_functorch_transforms_active()
+            and forward_ad._current_level < 0
+            and (fills or not gradients.are_wanted(arguments))
+        ):
             try:
                 return direct(*arguments)
             except (AttributeError, KeyError, TypeError):
@@ -65,24 +79,6 @@ def _define(schema: str, fake: Function) -> Function:
         return operator(*arguments)
 
     return call
-
-
-def _is_plain_gpu_call(arguments: tuple[Any, ...]) -> bool:
-    """Whether nothing would trace, transform, record or intercept it.
-
-    The dispatcher could then only hand it to kernels.py, and would double the host's time.
-    """
-    return (
-        not torch.compiler.is_compiling()
-        and type(arguments[0]) is Tensor
-        and arguments[0].is_cuda
-        and not has_torch_function_unary(arguments[0])
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._is_tracing()
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
-        and not gradients.are_wanted(*arguments)
-    )
 
 
 def _returning_nothing(function: Function) -> Function:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import _build, _jit
 from .binaries import PRODUCTS, SLABS, Binary
-from .kernels import Launch
+from .entry import Launch
 
 SCRATCH_BYTES = 128 << 20  # For the decoded weights, and again for the sums.
 _GRAIN = 128  # A slab starts at a block of scales.

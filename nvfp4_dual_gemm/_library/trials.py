@@ -13,7 +13,8 @@ from torch import Tensor
 
 from . import arithmetic, cpu, slabs
 from .binaries import FORMATS, FP8, SLABS, Binary
-from .kernels import Kernels, Launch
+from .entry import Launch
+from .kernels import Kernels
 from .layout import GROUP, block
 
 # (M, N, K). The first wraps every ring of stages, and ends inside one. The second has several tiles

@@ -10,15 +10,46 @@ import torch
 from nvfp4_dual_gemm._library import entry, signatures
 
 
+def call(kind, *arguments):
+    return entry.load().call({}, lambda _: kind, slice(0), arguments)
+
+
 def packed(*arguments, addresses=(0,), values=()):
     """The struct and the tensors that a launch is given, and the outputs."""
     launches = []
-    new = entry.allocator((2,), torch.float32, torch.device("cpu"))
-    places = bytes(addresses), bytes(values)
-    outputs = entry.load().call(
-        (new, new), *places, b"end", lambda *a: launches.append(a), arguments
+    new = entry.blank((2,), torch.float32, torch.device("cpu"))
+    kind = entry.Kind(
+        (new, new), bytes(addresses), bytes(values), b"end", lambda *a: launches.append(a)
     )
+    outputs = call(kind, *arguments)
     return *launches[0], outputs
+
+
+def test_a_kind_is_worked_out_once_for_calls_that_are_alike():
+    kinds, worked_out, t = {}, [], torch.zeros(8)
+
+    def work_out(arguments):
+        worked_out.append(arguments[1:])
+        return lambda later: later[1]
+
+    calls = (t, 1, "a"), (t + 1, 2, "a"), (t, 3, "b"), (t[1:], 4, "a"), (t, 5, "b")
+    assert [entry.load().call(kinds, work_out, slice(2, 3), each) for each in calls] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+    assert worked_out == [(1, "a"), (3, "b"), (4, "a")]
+
+
+@pytest.mark.parametrize(("start", "overlaps"), [(0, False), (1, True), (11, True), (12, False)])
+def test_an_input_may_touch_out_but_not_overlap_it(start, overlaps):
+    memory, events = torch.zeros(16, dtype=torch.uint8), []
+    out, x = memory[4:12], memory[start : start + 4]
+    filling = entry.Filling(struct.pack("3q", 0, 4, 8), events.append, lambda _: None)
+    assert call(entry.Kind((), b"", b"", b"", lambda *_: None, filling), None, x, out) is out
+    assert events == [1] * overlaps
 
 
 def test_traits_tell_apart_all_that_the_rules_look_at(device):

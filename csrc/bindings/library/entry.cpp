@@ -25,12 +25,21 @@ struct Release {
 
 using Owned = std::unique_ptr<PyObject, Release>;
 
+Owned owned(PyObject* result) { return Owned(checked(result)); }
+
 PyObject* new_reference(PyObject* object) {
   Py_IncRef(object);
   return object;
 }
 
 ssize_t length(PyObject* tuple) { return checked<ssize_t>(PyTuple_Size(tuple), -1); }
+
+PyObject* item(PyObject* tuple, ssize_t index) { return checked(PyTuple_GetItem(tuple, index)); }
+
+template <class... Arguments>
+Owned invoke(PyObject* function, Arguments... arguments) {
+  return owned(PyObject_CallFunctionObjArgs(function, arguments..., nullptr));
+}
 
 std::string_view bytes_of(PyObject* bytes) {
   char* data;
@@ -57,7 +66,7 @@ class Writer {
     bytes_.append(reinterpret_cast<const char*>(values), count * sizeof(T));
   }
 
-  PyObject* finish() const { return PyBytes_FromStringAndSize(bytes_.data(), bytes_.size()); }
+  Owned finish() const { return owned(PyBytes_FromStringAndSize(bytes_.data(), bytes_.size())); }
 
  private:
   std::string bytes_;
@@ -70,8 +79,7 @@ bool is_tensor(PyObject* object) {
 }
 
 void* address_of(PyObject* tensor) {
-  if (tensor == &_Py_NoneStruct) return nullptr;
-  require(is_tensor(tensor), "the entry needs a tensor or None for each address");
+  require(is_tensor(tensor), "the entry needs a tensor from an allocator");
   void* address;
   torch::with_handle(tensor, [&](torch::Handle handle) { torch::get_data_ptr(handle, &address); });
   return address;
@@ -84,11 +92,9 @@ struct Traits {
   int64_t rank;
 };
 
-void add_traits(Writer& out, torch::Handle tensor) {
+void add_traits(Writer& out, torch::Handle tensor, const void* address) {
   Traits t;
-  void* address;
   int64_t *sizes, *strides;
-  torch::get_data_ptr(tensor, &address);
   torch::get_dtype(tensor, &t.dtype);
   torch::get_device_type(tensor, &t.device_type);
   torch::get_device_index(tensor, &t.device_index);
@@ -101,69 +107,158 @@ void add_traits(Writer& out, torch::Handle tensor) {
   out.add(strides, t.rank);
 }
 
-PyObject* traits(PyObject* const* arguments) {
-  Writer out;
-  for (ssize_t i = 0, count = length(arguments[0]); i < count; ++i) {
-    PyObject* const each = PyTuple_GetItem(arguments[0], i);
-    if (is_tensor(each)) {
-      torch::with_handle(each, [&](torch::Handle tensor) { add_traits(out, tensor); });
-    } else {
-      const int32_t no_dtype = each == &_Py_NoneStruct ? -1 : -2;
-      out.add(&no_dtype);
+// An argument or an output of a call. Only a tensor has an address.
+struct Place {
+  PyObject* object;
+  void* address;
+};
+
+constexpr uint8_t kAbsent = 255;
+
+class Places {
+ public:
+  // Reads each tensor once, for both its address and its traits.
+  Places(PyObject* arguments, Writer& traits) {
+    for (ssize_t i = 0, count = length(arguments); i < count; ++i) {
+      Place place{item(arguments, i)};
+      if (place.object != &_Py_NoneStruct && is_tensor(place.object)) {
+        torch::with_handle(place.object, [&](torch::Handle tensor) {
+          torch::get_data_ptr(tensor, &place.address);
+          add_traits(traits, tensor, place.address);
+        });
+      } else {
+        const int32_t no_dtype = place.object == &_Py_NoneStruct ? -1 : -2;
+        traits.add(&no_dtype);
+      }
+      add(place);
     }
   }
-  return out.finish();
+
+  void add(Place place) {
+    require(count_ < std::size(all_), "the entry has room for ", std::size(all_), " places");
+    all_[count_++] = place;
+  }
+
+  // A place past the last holds None.
+  Place operator[](uint8_t i) const { return i < count_ ? all_[i] : Place{&_Py_NoneStruct}; }
+  Place last() const { return (*this)[count_ - 1]; }
+
+ private:
+  Place all_[32];
+  size_t count_ = 0;
+};
+
+PyObject* traits(PyObject* const* arguments) {
+  Writer out;
+  const Places places(arguments[0], out);
+  return out.finish().release();
 }
 
-PyObject* empty(PyObject* const* arguments) {
-  const auto* t = reinterpret_cast<const Traits*>(bytes_of(arguments[0]).data());
+// The Place holds a new reference.
+Place allocate(PyObject* traits, PyObject* plainly) {
+  const auto* t = reinterpret_cast<const Traits*>(bytes_of(traits).data());
   const auto* sizes = reinterpret_cast<const int64_t*>(t + 1);
   torch::Handle handle;
   if (torch::empty_strided.status(t->rank, sizes, sizes + t->rank, t->dtype, t->device_type,
                                   t->device_index, &handle)) {
-    return PyObject_CallNoArgs(arguments[1]);
+    Owned tensor = invoke(plainly);
+    void* const address = address_of(tensor.get());
+    return {tensor.release(), address};
   }
-  return torch::to_python(torch::OwnedTensor(handle).get());
+  const torch::OwnedTensor tensor(handle);
+  void* address;
+  torch::get_data_ptr(handle, &address);
+  return {checked(torch::to_python(handle)), address};
+}
+
+PyObject* empty(PyObject* const* arguments) { return allocate(arguments[0], arguments[1]).object; }
+
+// The fields of entry.py's Kind and Filling.
+enum KindField { kOutputs, kAddresses, kValues, kEnd, kLaunch, kFilling };
+enum FillingField { kSpans, kRefuse, kMarkChanged };
+
+void prepare_to_fill(PyObject* filling, const Places& places) {
+  const std::string_view all = bytes_of(item(filling, kSpans));
+  const auto* spans = reinterpret_cast<const int64_t*>(all.data());
+  const auto out = reinterpret_cast<intptr_t>(places.last().address);
+  const size_t inputs = all.size() / sizeof *spans - 1;
+  for (size_t i = 0; i < inputs && spans[inputs]; ++i) {
+    const intptr_t ahead = reinterpret_cast<intptr_t>(places[i].address) - out;
+    if (spans[i] && -spans[i] < ahead && ahead < spans[inputs]) {
+      invoke(item(filling, kRefuse), owned(PyLong_FromSize_t(i)).get());
+    }
+  }
+  invoke(item(filling, kMarkChanged), places.last().object);
+}
+
+void launch(PyObject* kind, const Places& places) {
+  const std::string_view addresses = bytes_of(item(kind, kAddresses));
+  const Owned tensors = owned(PyTuple_New(addresses.size()));
+  Writer out;
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    const Place place = places[addresses[i]];
+    require(place.address || place.object == &_Py_NoneStruct || is_tensor(place.object),
+            "the entry needs a tensor or None for each address");
+    out.add(&place.address);
+    PyTuple_SetItem(tensors.get(), i, new_reference(place.object));
+  }
+  for (const uint8_t i : bytes_of(item(kind, kValues))) {
+    const double value = i == kAbsent ? 1 : checked(PyFloat_AsDouble(places[i].object), -1.0);
+    out.add(&value);
+  }
+  const std::string_view end = bytes_of(item(kind, kEnd));
+  out.add(end.data(), end.size());
+  invoke(item(kind, kLaunch), out.finish().get(), tensors.get());
+}
+
+PyObject* run(PyObject* kind, Places& places) {
+  if (PyObject* const filling = item(kind, kFilling); filling != &_Py_NoneStruct) {
+    prepare_to_fill(filling, places);
+    launch(kind, places);
+    return new_reference(places.last().object);
+  }
+  PyObject* const wanted = item(kind, kOutputs);
+  const ssize_t count = length(wanted);
+  Owned outputs = owned(PyTuple_New(count));
+  for (ssize_t i = 0; i < count; ++i) {
+    const Place made = allocate(item(item(wanted, i), 0), item(item(wanted, i), 1));
+    PyTuple_SetItem(outputs.get(), i, made.object);
+    places.add(made);
+  }
+  launch(kind, places);
+  return count == 1 ? new_reference(places.last().object) : outputs.release();
 }
 
 PyObject* call(PyObject* const* arguments) {
-  constexpr uint8_t kAbsent = 255;
-  PyObject *const allocators = arguments[0], *const launch = arguments[4];
-  const std::string_view addresses = bytes_of(arguments[1]), values = bytes_of(arguments[2]),
-                         end = bytes_of(arguments[3]);
-
-  const ssize_t count = length(allocators);
-  Owned outputs(checked(PyTuple_New(count)));
-  for (ssize_t i = 0; i < count; ++i) {
-    PyTuple_SetItem(outputs.get(), i, checked(PyObject_CallNoArgs(PyTuple_GetItem(allocators, i))));
-  }
-  const Owned all(checked(PySequence_Concat(arguments[5], outputs.get())));
-  const auto at = [&](uint8_t place) { return checked(PyTuple_GetItem(all.get(), place)); };
-
-  Writer out;
-  const Owned tensors(checked(PyTuple_New(addresses.size())));
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    const uint8_t place = addresses[i];
-    PyObject* const tensor = place == kAbsent ? &_Py_NoneStruct : at(place);
-    const void* const address = address_of(tensor);
-    out.add(&address);
-    PyTuple_SetItem(tensors.get(), i, new_reference(tensor));
-  }
-  for (const uint8_t place : values) {
-    const double value = place == kAbsent ? 1 : checked(PyFloat_AsDouble(at(place)), -1.0);
-    out.add(&value);
-  }
-  out.add(end.data(), end.size());
-  const Owned packed(checked(out.finish()));
-  Py_DecRef(checked(PyObject_CallFunctionObjArgs(launch, packed.get(), tensors.get(), nullptr)));
-  return count == 1 ? new_reference(PyTuple_GetItem(outputs.get(), 0)) : outputs.release();
+  PyObject *const kinds = arguments[0], *const work_out = arguments[1], *const given = arguments[3];
+  Writer traits;
+  Places places = [&] {
+    try {
+      return Places(given, traits);
+    } catch (const std::exception&) {
+      invoke(work_out, given);  // It can say which tensor is sparse or nested, and so unreadable.
+      throw;
+    }
+  }();
+  const Owned options = owned(PyObject_GetItem(given, arguments[2]));
+  const Owned key = owned(PyTuple_Pack(3, work_out, traits.finish().get(), options.get()));
+  PyObject* const known = checked(PyDict_GetItemWithError(kinds, key.get()));
+  const Owned kind = known ? Owned(new_reference(known)) : invoke(work_out, given);
+  if (!known) checked(PyDict_SetItem(kinds, key.get(), kind.get()), -1);
+  return PyCallable_Check(kind.get()) ? invoke(kind.get(), given).release()
+                                      : run(kind.get(), places);
 }
 
 PyObject* enqueue(PyObject* const* arguments) {
   const auto run = reinterpret_cast<decltype(&nvfp4_run)>(checked(PyLong_AsVoidPtr(arguments[0])));
-  const void* call = bytes_of(arguments[1]).data();
-  const auto decision = read<Nvfp4Decision>(arguments[2]);
-  void* const workspace = address_of(arguments[3]);
+  PyObject *const decided = arguments[1], *const decide = arguments[2],
+                  *const packed = arguments[3];
+  if (!checked<ssize_t>(PyList_Size(decided), -1)) invoke(decide, packed);
+  PyObject* const first = checked(PyList_GetItem(decided, 0));
+  const auto decision = read<Nvfp4Decision>(item(first, 0));
+  const Owned scratch = decision.workspace_bytes ? invoke(item(first, 1)) : nullptr;
+  void* const workspace = scratch ? address_of(scratch.get()) : nullptr;
+  const void* call = bytes_of(packed).data();
 
   torch::Handle guard;
   torch::create_guard(decision.device, &guard);
@@ -199,7 +294,7 @@ PyObject* for_python(const char* name) {
 extern "C" [[gnu::visibility("default")]] PyObject* nvfp4_entry(PyObject* torch_tensor) {
   tensor_type = torch_tensor;
   return Py_BuildValue("NNNN", for_python<traits, 1>("traits"), for_python<empty, 2>("empty"),
-                       for_python<call, 6>("call"), for_python<enqueue, 4>("enqueue"));
+                       for_python<call, 4>("call"), for_python<enqueue, 5>("enqueue"));
 }
 
 }  // namespace nvfp4
