@@ -39,11 +39,17 @@ Plan plan_cut(const typename Tile::Op::Problem& p, Cut cut) {
   params.stages = ceil_div(p.k, kStageK), params.m = p.m, params.n = p.n, params.k = p.k;
   // These two were the best of those timed on an H200.
   params.prefetchers = Tile::kRows > 32 ? 1 : cut.panels > 4 ? 4 : cut.panels == 2 ? 2 : 3;
-  params.lead = (Tile::kTokens == 1 && cut.panels > 2 ? 128 : 84) * 1024 / layout.slot_bytes;
+  constexpr u32 kLeadsWithOneToken[] = {6, 3, 4, 3, 3, 2, 1};  // By panels.
+  params.lead =
+      Tile::kTokens == 1 ? kLeadsWithOneToken[cut.panels - 1] : 84 * 1024 / layout.slot_bytes;
   for (int i = 0; i < Tile::kOctets; i += cut.ways) params.octets_of_first_way |= 1 << i;
   params.c = static_cast<uint16_t*>(p.c);
   params.epilogue = Tile::Epilogue::params(p);
-  params.tokens = Boxes<Tile>::tokens_map(p);
+  if constexpr (Tile::kTokensByTma) {
+    params.tokens = Boxes<Tile>::tokens_map(p);
+  } else {
+    params.tokens = static_cast<const uint4*>(p.a.data);
+  }
   for (int i = 0; i < Tile::kProducts; ++i) {
     params.weights[i] = i ? p.b2 : p.b1;
     params.codes[i] = Boxes<Tile>::codes_map(p, params.weights[i]);

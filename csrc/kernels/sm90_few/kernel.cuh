@@ -34,7 +34,7 @@ using Method = std::conditional_t<Tile::kTokens == 1, OneToken<Tile>, ManyTokens
 template <class Tile>
 __device__ void set_up(const Cta<Tile>& cta, u32 warp) {
   Barriers& barriers = cta.barriers;
-  ptx::mbarrier_init(shared_address(&barriers.tokens_loaded[warp]), 1);
+  if (Tile::kTokensByTma) ptx::mbarrier_init(shared_address(&barriers.tokens_loaded[warp]), 1);
   ptx::mbarrier_init(shared_address(&barriers.ready[warp]), Tile::kLoaders + Tile::kArrangers);
   ptx::mbarrier_init(shared_address(&barriers.free[warp]), kWarpgroupWarps * cta.cut.panels);
   ptx::mbarrier_init(shared_address(&barriers.sums_arrived[warp]), 1);
@@ -42,23 +42,10 @@ __device__ void set_up(const Cta<Tile>& cta, u32 warp) {
 }
 
 template <class Tile>
-__device__ void run_arranger(const Cta<Tile>& cta, u32 warp) {
-  const u32 lane = threadIdx.x % 32;
-  cta.for_each_stage(warp / Tile::kArrangers, Tile::kShifts, [&](u32, u32 slot, u32 phase) {
-    ptx::mbarrier_wait(shared_address(&cta.barriers.tokens_loaded[slot]), phase);
-    Method<Tile>::arrange(cta, slot, warp % Tile::kArrangers);
-    ptx::fence_proxy_async();
-    __syncwarp();
-    ptx::mbarrier_arrive_if(lane < cta.cut.panels, cta.ready(slot, lane));
-  });
-}
-
-template <class Tile>
 __device__ void run_feeder(const Cta<Tile>& cta, u32 warp) {
   if (warp >= Tile::kLoaders) {
-    run_arranger(cta, warp - Tile::kLoaders);
+    Method<Tile>::run_arranger(cta, warp - Tile::kLoaders);
   } else if (ptx::elect_sync()) {
-    ptx::griddepcontrol_wait();
     if constexpr (Tile::kLoaders == 1) {
       run_loader<Tile, true, true>(cta);
     } else {
@@ -81,7 +68,7 @@ __device__ void run_consumer(const Cta<Tile>& cta, u32 warp) {
   const Output<Tile> output(cta, seat);
 
   typename Tile::Sums sums = {};
-  ptx::pin_registers(sums);
+  if (Tile::kTokens > 1) ptx::pin_registers(sums);  // Only then does wgmma write them.
   cta.for_each_stage(seat.way, cta.cut.ways, [&](u32, u32 slot, u32 phase) {
     ptx::mbarrier_wait(cta.ready(slot, seat.panel), phase);
     Method<Tile>::multiply(cta, share, slot, sums);

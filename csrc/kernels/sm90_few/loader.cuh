@@ -53,7 +53,7 @@ struct Boxes {
 template <class Tile>
 __device__ void prefetch_maps(const Params<Tile>& p) {
   for (const CUtensorMap& map : p.codes) ptx::prefetch_tensormap(map);
-  ptx::prefetch_tensormap(p.tokens);
+  if constexpr (Tile::kTokensByTma) ptx::prefetch_tensormap(p.tokens);
   for (const CUtensorMap& map : p.scales) ptx::prefetch_tensormap(map);
 }
 
@@ -81,12 +81,13 @@ __device__ void run_loader(const Cta<Tile>& cta) {
   constexpr u32 kCodeBytes = sizeof PanelStage::codes, kScaleBytes = sizeof PanelStage::scales;
   constexpr auto kOnce = ptx::CachePolicy::kEvictFirst;
   const Params<Tile>& p = cta.params;
+  if (Tile::kTokensByTma) ptx::griddepcontrol_wait();
   cta.for_each_stage(0, 1, [&](u32 stage, u32 slot, u32 phase) {
     ptx::mbarrier_wait(shared_address(&cta.barriers.free[slot]), phase ^ 1);
     if (kCodes && stage < cta.first_stage + cta.layout.slots && slot >= p.lead) {
       ptx::mbarrier_wait(cta.ready(slot - p.lead, 0), 0);
     }
-    if constexpr (kRest) {
+    if constexpr (kRest && Tile::kTokensByTma) {
       const u32 loaded = shared_address(&cta.barriers.tokens_loaded[slot]);
       ptx::mbarrier_arrive_expect_tx(loaded, Tile::kTokenBytes);
       ptx::tma_load(shared_address(cta.tokens(slot)), p.tokens, {0, 0, stage * kStepsPerStage},
@@ -98,6 +99,8 @@ __device__ void run_loader(const Cta<Tile>& cta) {
       const u32 panel = cta.tile * cta.cut.panels + i;
       const u32 to = cta.panel(slot, i), ready = cta.ready(slot, i);
       ptx::mbarrier_arrive_expect_tx(ready, kCodes * kCodeBytes + kRest * kScaleBytes);
+      // The later the wait, the fewer instructions follow it. One token has the time to repeat it.
+      if (!Tile::kTokensByTma) ptx::griddepcontrol_wait();
       for (int j = 0; j < Tile::kProducts; ++j) {
         if constexpr (kCodes) {
           ptx::tma_load(to + j * kCodeBytes / 2, p.codes[j], Boxes<Tile>::codes(panel, stage),

@@ -10,6 +10,14 @@ struct ManyTokens {
   using Tokens = typename Tile::Op::Tokens;
   static constexpr float kSumScale = Tokens::kSumScale;
 
+  __device__ static void run_arranger(const Cta<Tile>& cta, u32 warp) {
+    cta.for_each_stage(0, 1, [&](u32, u32 slot, u32 phase) {
+      ptx::mbarrier_wait(shared_address(&cta.barriers.tokens_loaded[slot]), phase);
+      arrange(cta, slot, warp);
+      cta.publish_tokens(slot);
+    });
+  }
+
   // Puts an arranger's part of a stage in the weights' order of K, where it lies.
   //
   // In a half, a token has 16 vectors of 8 values. Lane c of a quad decodes the codes for vectors

@@ -15,25 +15,33 @@ struct OneToken {
   static constexpr bool kBfloat16 = std::is_same_v<Tokens, Bfloat16>;
   static constexpr float kSumScale = kBfloat16 ? 1 : Tokens::kSumScale;
 
-  // The token arrives in the first row, above zeros. Compare ManyTokens::arrange.
-  __device__ static void arrange(const Cta<Tile>& cta, u32 slot, u32 /*warp*/) {
-    const u32 lane = threadIdx.x % 32, half = lane / 8 % 2, c = lane / 16 * 2 + lane / 4 % 2;
-    const u32 w = lane % 4, column = 2 * c + w / 2;
-    const auto line = [&](u32 step, u32 row) {
-      return reinterpret_cast<uint4*>(cta.tokens(slot) + step * Tile::kTokenStepBytes +
-                                      row * Tile::kTokenRowBytes);
-    };
-    uint4& own = line(lane / 8, 0)[lane % 8];
-    uint4 v = Tokens::arrange(own);
-    own = {};
-    if constexpr (kBfloat16) {
-      const float factor = raise(v);
-      if (lane == 0) factors(cta)[slot] = factor;
+  // A stage of the token is one vector for each lane, so an arranger loads it itself, which is
+  // sooner than TMA could. Every stage takes the same places in a slot, so the zeros are set once.
+  __device__ static void run_arranger(const Cta<Tile>& cta, u32 shift) {
+    constexpr int kAtOnce = 3;  // Loads in flight.
+    const u32 lane = threadIdx.x % 32;
+#pragma unroll 1
+    for (u32 slot = shift; slot < cta.layout.slots; slot += Tile::kShifts) {
+      const auto vectors = reinterpret_cast<uint4*>(cta.tokens(slot));
+      for (int i = 0; i < Tile::kTokenBytes / sizeof(uint4); i += 32) vectors[i + lane] = {};
     }
     __syncwarp();
-    for (int i = 0; i < 4; ++i) {
-      (&line(half + w / 2 * 2, column)[(w % 2 * 4 + i) ^ column].x)[c] = (&v.x)[i];
-    }
+
+    uint4 loaded[kAtOnce] = {};
+    u32 turn = 0;
+    ptx::griddepcontrol_wait();
+    cta.for_each_stage(shift, Tile::kShifts, [&](u32 stage, u32 slot, u32 phase) {
+      if (turn++ % kAtOnce == 0) {
+        for (int i = 0; i < kAtOnce; ++i) {
+          const u32 vector = 32 * (stage + i * Tile::kShifts) + lane;
+          loaded[i] = vector < cta.params.k / 8 ? cta.params.tokens[vector] : uint4{};
+        }
+      }
+      ptx::mbarrier_wait(shared_address(&cta.barriers.free[slot]), phase ^ 1);
+      arrange(cta, slot, loaded[0]);
+      cta.publish_tokens(slot);
+      for (int i = 1; i < kAtOnce; ++i) loaded[i - 1] = loaded[i];
+    });
   }
 
   __device__ static void multiply(const Cta<Tile>& cta, const Share<Tile>& share, u32 slot,
@@ -65,6 +73,20 @@ struct OneToken {
   }
 
  private:
+  // Compare ManyTokens::arrange.
+  __device__ static void arrange(const Cta<Tile>& cta, u32 slot, uint4 own) {
+    const u32 lane = threadIdx.x % 32, half = lane / 8 % 2, c = lane / 16 * 2 + lane / 4 % 2;
+    const u32 w = lane % 4, column = 2 * c + w / 2, step = half + w / 2 * 2;
+    const auto line = reinterpret_cast<uint4*>(cta.tokens(slot) + step * Tile::kTokenStepBytes +
+                                               column * Tile::kTokenRowBytes);
+    uint4 v = Tokens::arrange(own);
+    if constexpr (kBfloat16) {
+      const float factor = raise(v);
+      if (lane == 0) factors(cta)[slot] = factor;
+    }
+    for (int i = 0; i < 4; ++i) (&line[(w % 2 * 4 + i) ^ column].x)[c] = (&v.x)[i];
+  }
+
   // Decode::word, but for its last multiplication. That of fp16 is the submission's, which is to
   // carry nothing for this.
   __device__ static uint4 unscaled(u32 codes) {

@@ -70,6 +70,8 @@ struct TileConfig {
     return kGated ? quad % 2 * 2 + quad / 2 % 2 + quad / 4 * 4 : 2 * quad;
   }
 
+  static constexpr bool kTokensByTma = kTokens > 1;
+
   // The arrangers of a shift share a stage. One token is too little to share, so they take turns.
   static constexpr int kLoaders = kRows <= 32 ? 2 : 1, kShifts = kTokens == 1 ? 2 : 1;
   static constexpr int kArrangers = (kWarpgroupWarps - kLoaders) / kShifts;
@@ -119,7 +121,8 @@ struct Params {
   uint16_t* c;
   Operand weights[Tile::kProducts];
   typename Tile::Epilogue::Params epilogue;
-  CUtensorMap tokens, codes[Tile::kProducts], scales[Tile::kProducts];
+  std::conditional_t<Tile::kTokensByTma, CUtensorMap, const uint4*> tokens;
+  CUtensorMap codes[Tile::kProducts], scales[Tile::kProducts];
 };
 
 // What every role is given.
@@ -142,6 +145,14 @@ struct Cta {
   }
   __device__ u32 ready(u32 slot, u32 i) const {
     return shared_address(&barriers.ready[i * layout.slots + slot]);
+  }
+
+  // An arranger's warp has written its part of a slot.
+  __device__ void publish_tokens(u32 slot) const {
+    const u32 lane = threadIdx.x % 32;
+    ptx::fence_proxy_async();
+    __syncwarp();
+    ptx::mbarrier_arrive_if(lane < cut.panels, ready(slot, lane));
   }
 
   // Calls visit(stage, slot, phase) for every `skip`th of this CTA's stages, from its `first`. The
