@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "epilogues/expert.cuh"
 #include "host/dispatch.h"
@@ -97,10 +98,7 @@ class ExpertLayer {
 
   static Choice choose(const Call& call, const Gpu& gpu, std::string_view name) {
     const experts::Workspace w(call, nullptr);
-    // With so few tokens that they seldom share an expert, sorting costs more than it saves.
-    const bool few =
-        call.tokens == 1 || call.tokens * call.top <= std::min(call.all_experts, 256) / 4;
-    if (name.empty() && few) {
+    if (name.empty() && !gains_by_sorting(call)) {
       const ExpertProducts<Unsorted> p(call, w);
       if (pairwise::suits<PairwiseUp>(p, call, gpu) &&
           pairwise::suits<PairwiseDown>(p.down, call, gpu)) {
@@ -149,6 +147,18 @@ class ExpertLayer {
 
   using PairwiseUp = pairwise::Product<BuiltTokens, Hidden, /*kDown=*/false>;
   using PairwiseDown = pairwise::Product<BuiltTokens, Rounded<false>, /*kDown=*/true>;
+
+  // Sorting takes a launch, and saves reading an expert again for each further token that has it.
+  // The limit is where the two ways took the same time on an H200, with an even router.
+  static bool gains_by_sorting(const Call& call) {
+    constexpr double kMostRepeatedBytes = 9e6;
+    if (call.tokens == 1) return false;
+    if (call.tokens * call.top > std::min(call.all_experts / 2, 64)) return true;
+    const double chance = double(call.top) / call.all_experts;
+    const double repeats = call.tokens * chance - 1 + std::pow(1 - chance, call.tokens);
+    const double bytes = (Hidden::kGated ? 3 : 2) * 9.0 / 16 * call.n * call.k;
+    return call.experts * repeats * bytes > kMostRepeatedBytes;
+  }
 
   static ExpertConfig<Unsorted> unsorted() { return portable_config<Unsorted, 8>("mma8"); }
 

@@ -5,6 +5,10 @@ import torch
 from library_data import PREFIX, Experts, Problem, randn, same_bits, save, swiglu
 
 from nvfp4_dual_gemm import NVFP4Experts, gemm
+from nvfp4_dual_gemm._bench import layers
+from nvfp4_dual_gemm._bench.peers import require_close
+from nvfp4_dual_gemm._library import checking
+from nvfp4_dual_gemm._library.binaries import Decision
 
 EXPERTS = Experts()
 RELU2 = {"activation": "relu2"}
@@ -34,6 +38,21 @@ def test_pairs_that_are_not_sorted(tokens, top, count, k, n, gate, dtype):
     first, *repeats = (module(x, ids, weights) for _ in range(10))  # None gets another's memory.
     experts.assert_right(first, x, ids, weights, **gate)
     assert all(same_bits(repeat, first) for repeat in repeats)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("n", "is_sorted"), [(256, False), (2048, True)])
+def test_few_pairs_are_sorted_if_their_experts_are_large(n, is_sorted):
+    layer, decision = layers.Layer(n, 2048, 32, 4), Decision()
+    with torch.device("cuda"):
+        (gate_up, down), batch = layers.Weights.random(layer), layers.Batch.random(layer, 4)
+    tensors = gate_up.named("gate_up_proj.") | down.named("down_proj.")
+    module = NVFP4Experts.from_tensors(tensors, activation="silu")
+    stacks = [t for weight in module.packed() for t in weight.operands()[:3]]
+    kernels = checking.Gpu(batch.x.device).kernels("", decision)
+    out = kernels.experts(*batch, *stacks, 0, "silu", None, 0)
+    require_close(out, layers.expected(gate_up.in_bf16(), down.in_bf16(), batch))
+    assert (decision.config >= 0) == is_sorted
 
 
 @pytest.mark.gpu

@@ -103,10 +103,10 @@ Plan plan_sum(const ExpertsCall& call, const Workspace& w, bool sorted) {
 
 // After a launch that allows early reads. A small grid would crowd onto the first SMs that it left,
 // so each CTA takes shared memory that it does not use, and only three fit an SM.
-template <bool kRounded = false>
-Plan plan_early_sum(const ExpertsCall& call, const Workspace& w, bool sorted, const Gpu& gpu) {
+inline Plan plan_early_sum(const ExpertsCall& call, const Workspace& w, bool sorted,
+                           const Gpu& gpu) {
   constexpr unsigned kCtasPerSm = 3;
-  Plan plan = plan_sum<kRounded, /*kEarly=*/true>(call, w, sorted);
+  Plan plan = plan_sum</*kRounded=*/false, /*kEarly=*/true>(call, w, sorted);
   if (plan.ctas <= kCtasPerSm * gpu.sms) plan.shared_bytes = gpu.shared_bytes / (kCtasPerSm + 1);
   return plan;
 }

@@ -35,15 +35,28 @@ struct RoutedTiles {
     require(most < 1 << 30, "a layer must have under 2^30 tiles, but may have ", most);
   }
 
+  // The first runs have one tile more than the cut gives them, so that the last round is full.
   struct Opened {
     const Routing& routing;
-    Cut cut;
-    u32 tiles;
+    Cut cut, finer = cut;
+    u32 finer_runs, tiles;
+
+    __device__ Opened(const Routing& routing, u32 runs, Sizes all)
+        : routing(routing), cut(max(runs, 1), all) {
+      ++finer.across;
+      finer.units = all.units / finer.across, finer.wider = all.units % finer.across;
+      const u32 idle = all.teams - 1 - (runs * cut.across + all.teams - 1) % all.teams;
+      finer_runs = finer.units ? min(idle, runs) : 0;
+      tiles = runs * cut.across + finer_runs;
+    }
 
     __device__ u32 source(u32 row) const { return routing.sources ? routing.sources[row] : row; }
     __device__ RunPlace locate(u32 index) const {
-      const Run run = routing.runs[index / cut.across];
-      return {cut.place(0, run.expert, run.first, run.rows, index % cut.across)};
+      const bool is_finer = index < finer_runs * finer.across;
+      const Cut own = is_finer ? finer : cut;
+      if (!is_finer) index -= finer_runs;
+      const Run run = routing.runs[index / own.across];
+      return {own.place(0, run.expert, run.first, run.rows, index % own.across)};
     }
   };
 
@@ -52,9 +65,7 @@ struct RoutedTiles {
     head_start.request();
     // With no runs, the kernel would end without having waited.
     if (!routing_is_final || !*routing.run_count) ptx::griddepcontrol_wait();
-    const u32 runs = *routing.run_count;
-    const Cut cut(max(runs, 1), sizes);
-    return {routing, cut, runs * cut.across};
+    return Opened(routing, *routing.run_count, sizes);
   }
 };
 

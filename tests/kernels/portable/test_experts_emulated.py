@@ -84,8 +84,8 @@ def test_hoppers_configs(config):
 
 @pytest.mark.parametrize(
     ("tokens", "sms", "launches"),
-    [(1, 4, 2), (5, 4, 2), (5, 2, 3), (6, 4, 4)],
-    ids=["one", "pairwise", "too_large_for_pairwise", "fewest_sorted"],
+    [(1, 4, 2), (5, 4, 2), (5, 2, 3), (11, 4, 3), (12, 4, 4)],
+    ids=["one", "pairwise", "too_large_for_pairwise", "most_unsorted", "fewest_sorted"],
 )
 def test_most_experts_are_empty(tokens, sms, launches):
     assert check(routed(tokens, 3, 70), 70, n=128, k=576, sms=sms, launches=launches).any()
