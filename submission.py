@@ -1697,6 +1697,12 @@ struct TileConfig : Parts<Op_> {
 };
 
 // kernels/portable/estimate.cuh
+namespace cost {
+inline constexpr double kStart = 3.0, kStartOneRound = 2.7;
+inline constexpr double kTokens = 0.029, kUnit = 0.059, kUnitByOctet = 0.006, kSum = 0.0094;
+inline constexpr double kFewWarps = 1.14, kStage = 0.17, kAlone = 5.9, kTile = 0.13;
+}
+
 struct Teams {
 	u32 warps, team_warps;
 	bool one_round;
@@ -1728,19 +1734,20 @@ struct Work {
 	}
 
 	double microseconds(Teams t) const {
+		using namespace cost;
 		const Sizes all = sizes(t);
 		const u32 across = Cut(runs, all).across, octets = Tile::kOctets;
 		const u32 size = t.team_warps, spread = std::gcd(size, 4);
 		const int64_t last = runs * across - 1;
 		if (t.one_round && (runs > 1 || last >= all.teams)) return INFINITY;
-		const double tokens = 0.029 * octets, unit = 0.059 + 0.006 * octets;
+		const double tokens = kTokens * octets, unit = kUnit + kUnitByOctet * octets;
 		const double mean = double(units) / across;
 		const double tile = ceil_div(stages, spread) * spread * (tokens + unit * mean);
 		const double sm =
-				(last / ctas + 1) * (tile + 0.0094 * size * mean * octets) * (1 + 1.14 / t.warps);
-		const double stage = 0.17 + 5.9 * (tokens + unit * ceil_div(units, across));
-		const double warp = (last / all.teams + 1) * (ceil_div(stages, size) * stage + 0.13);
-		return (t.one_round ? 2.7 : 3.0) + std::cbrt(sm * sm * sm + warp * warp * warp);
+				(last / ctas + 1) * (tile + kSum * size * mean * octets) * (1 + kFewWarps / t.warps);
+		const double stage = kStage + kAlone * (tokens + unit * ceil_div(units, across));
+		const double warp = (last / all.teams + 1) * (ceil_div(stages, size) * stage + kTile);
+		return (t.one_round ? kStartOneRound : kStart) + std::cbrt(sm * sm * sm + warp * warp * warp);
 	}
 
 	Estimate best_teams() const {
@@ -3122,13 +3129,13 @@ struct Deal {
 inline constexpr double kCyclesPerUs = 1750;
 
 namespace cost {
-inline constexpr double kTensorBySize = 0.974, kMemoryByPanel = 250;
-inline constexpr double kIssue = 17, kIssueSharingA = 108, kIssueBySize = 0.479;
-inline constexpr double kIssueByPanel = 163, kIssueByWord = 52.1;
-inline constexpr double kStart = 3150, kStartLean = 2660, kOutput = 99.6, kOutputBySize = 1.55;
-inline constexpr double kSplit = 2440, kSplitBySize = 2.43;
-inline constexpr double kStartSharing = 3690, kSendBySize = 0.764, kRaggedSendBySize = 3.75;
-inline constexpr double kCollect = 237, kCollectBySize = 1.01;
+inline constexpr double kTensorBySize = 0.982, kMemoryByPanel = 250;
+inline constexpr double kIssue = 26.1, kIssueSharingA = 124, kIssueBySize = 0.457;
+inline constexpr double kIssueByPanel = 168, kIssueByWord = 52.9;
+inline constexpr double kStart = 2300, kStartLean = 1630, kOutput = 296, kOutputBySize = 1.77;
+inline constexpr double kSplit = 2290, kSplitBySize = 2.45;
+inline constexpr double kStartSharing = 3670, kSendBySize = 0.39, kRaggedSendBySize = 3.23;
+inline constexpr double kCollect = 98.6, kCollectBySize = 1.01;
 }
 
 template <class Tile>

@@ -18,9 +18,11 @@ Row = dict[str, Any]  # A "shape", the GPU's "sms", and "us" by name. "" is the 
 Estimates = Callable[[Row, Costs], dict[str, float]]  # Microseconds by name.
 
 
-def present(header: str) -> Costs:
-    """The constants in the namespace `cost` of a file of csrc/."""
-    constants = (_paths.CSRC / header).read_text().split("namespace cost")[1]
+def present(*headers: str) -> Costs:
+    """The constants in the namespace `cost` of some files of csrc/."""
+    constants = "".join(
+        (_paths.CSRC / header).read_text().split("namespace cost")[1] for header in headers
+    )
     return {name: float(value) for name, value in re.findall(r"(k\w+) = ([\d.]+)", constants)}
 
 
@@ -75,12 +77,11 @@ def report(rows: Sequence[Row], estimates: Estimates, start: Costs, fitted: Cost
 
 def main(
     usage: str,
-    header: str,
+    start: Costs,
     measure: Callable[[int, int], Iterator[Row]],
     estimates: Estimates,
     count: int,
 ) -> None:
-    start = present(header)
     parser = argparse.ArgumentParser(description=usage.splitlines()[0])
     parser.add_argument("step", choices=["measure", "fit"])
     parser.add_argument("times", type=Path)

@@ -175,4 +175,4 @@ def measure(count: int, seed: int) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    fitting.main(__doc__, ESTIMATE, measure, estimates, count=600)
+    fitting.main(__doc__, fitting.present(ESTIMATE), measure, estimates, count=600)

@@ -8,21 +8,15 @@ Every third layer stays out of the fit, and the report is on those alone.
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import ceil
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
-
-from nvfp4_dual_gemm._bench import timing
-from nvfp4_dual_gemm._bench.layers import Weight
-from nvfp4_dual_gemm._library.binaries import Binary, Decision
-from nvfp4_dual_gemm._library.kernels import Kernels, Launch
-from nvfp4_dual_gemm._library.launch import gpu_launch
 
 from . import fitting
 from .fitting import Costs, Row
+from .forcing import Layer, forcing, product_timer
 
 ESTIMATE = "kernels/sm90_few/estimate.cuh"
 HEIGHTS = {1: 7, 8: 7, 16: 7, 32: 5, 48: 4, 64: 4}  # With the most consumers of each.
@@ -32,18 +26,10 @@ CHOSEN = ""  # The build's own choice is timed too, and so are the other kernels
 OTHERS = {"mma8": range(9), "mma16": range(9, 33), "16x128": range(17), "32x128": range(17, 33)}
 OTHERS |= {"32x64/2": range(9, 65), "64x64": range(33, 65), "64x128": range(33, 65)}
 OTHERS |= {"64x64/2": range(33, 65)}
-CALLS = 12
 
 
-class Layer(NamedTuple):
-    m: int
-    n: int
-    k: int
-    products: int  # 2 with a gate.
-
-    @property
-    def height(self) -> int:
-        return min(height for height in HEIGHTS if height >= self.m)
+def height_for(tokens: int) -> int:
+    return min(height for height in HEIGHTS if height >= tokens)
 
 
 class Cut(NamedTuple):
@@ -58,13 +44,13 @@ class Cut(NamedTuple):
 def microseconds(layer: Layer, cut: Cut, waves: int, c: Costs) -> float:
     """microseconds() of the header."""
     panels, ways, splits = cut
-    octets, consumers = layer.height // 8, panels * ways
+    octets, consumers = height_for(layer.m) // 8, panels * ways
     size, stages = octets * panels, ceil(layer.k / 256 / splits)
     panel = c["kPanel"] + c["kPanelByOctet"] * octets if octets else c["kPanelOfOne"]
     issue = (panel * panels + c["kTokensByOctet"] * octets) * (
         1 + c["kFewConsumers"] / consumers**2
     )
-    roomy = layer.height <= 16 and consumers <= 4
+    roomy = height_for(layer.m) <= 16 and consumers <= 4
     limits = (
         stages * issue * (c["kRoomy"] if roomy else 1),
         stages * c["kFeed"],
@@ -83,7 +69,7 @@ def cuts(layer: Layer, sms: int) -> Iterator[tuple[Cut, int]]:
     for cut in itertools.starmap(Cut, itertools.product(range(1, 8), range(1, 5), range(1, 9))):
         ctas = ceil(ceil(layer.n / 128) * 2 * layer.products / cut.panels) * cut.splits
         fits = cut.splits <= 2 or (cut.splits not in (6, 7) and 6 * ctas <= 5 * sms)
-        if fits and 2 <= cut.panels * cut.ways <= HEIGHTS[layer.height]:
+        if fits and 2 <= cut.panels * cut.ways <= HEIGHTS[height_for(layer.m)]:
             yield cut, ceil(ctas / sms)
 
 
@@ -113,67 +99,24 @@ def draw_layers(count: int, seed: int) -> Iterator[Layer]:
         yield Layer(m, *draw.choice(sizes))
 
 
-def forcing(config: str, cut: str = "") -> Kernels:
-    def note(decision: Decision) -> None:
-        decision.variant = int(cut, 16) if cut else decision.variant
-
-    def launcher(binary: Binary, device: torch.device) -> Launch:
-        return gpu_launch(binary, device, config, note)
-
-    return Kernels("cuda", launcher)
-
-
-def time_us(kernels: Kernels, layer: Layer, x: Tensor, copies: Sequence[Weight]) -> float:
-    """In a CUDA graph, where every other call follows a small kernel of torch's, as in a model."""
-
-    def call(weight: Weight) -> None:
-        (b, *up), (sfb, *sfup) = (t.unbind() for t in weight[:2])
-        if up:
-            kernels.gated_gemm(x, b, *up, None, sfb, *sfup, one, one, 1.0, 1.0, None, *gate)
-        else:
-            kernels.gemm(x, b, None, sfb, one, 1.0, None, None, x.dtype)
-
-    one, graph = torch.ones((), device="cuda"), torch.cuda.CUDAGraph()
-    gate = "silu", None, x.dtype
-    call(copies[0])
-    graph.capture_begin()
-    for index in range(CALLS):
-        call(copies[index % len(copies)])
-        if index % 2:
-            one.neg_()
-    graph.capture_end()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(4)]
-    for event in events:
-        graph.replay()
-        event.record()
-    events[-1].synchronize()
-    return min(start.elapsed_time(end) for start, end in itertools.pairwise(events)) * 1e3 / CALLS
-
-
 def measure(count: int, seed: int) -> Iterator[Row]:
     sms, costs = torch.cuda.get_device_properties().multi_processor_count, fitting.present(ESTIMATE)
     torch.cuda.set_stream(torch.cuda.Stream())  # The default one cannot be captured.
     for layer in draw_layers(count, seed):
-        m, n, k, products = layer
-        with torch.device("cuda"):
-            x, weight = torch.randn(m, k).bfloat16(), Weight.random(products, n, k)
-        copies = [
-            Weight(weight.codes.clone(), weight.scales.flatten(1).clone(), 1)
-            for _ in range(min(CALLS, timing.copies_past_l2(weight.codes.nbytes)))
-        ]
+        time_us = product_timer(layer)
         row: Row = {"shape": layer, "sms": sms, "us": {}}
         expected = estimates(row, costs)
         close = [cut for cut, us in expected.items() if us < CLOSE * min(expected.values())]
         for cut in sorted(close, key=expected.__getitem__)[:MOST_CUTS]:
             try:
-                row["us"][cut] = time_us(forcing(f"few{layer.height}", cut), layer, x, copies)
+                row["us"][cut] = time_us(forcing(f"few{height_for(layer.m)}", int(cut, 16)))
             except RuntimeError as error:
                 if "cut that fits" not in str(error):  # Not every one fits shared memory.
                     raise
-        for config in (CHOSEN, *(name for name, tokens in OTHERS.items() if m in tokens)):
-            row["us"][config] = time_us(forcing(config), layer, x, copies)
+        for config in (CHOSEN, *(name for name, tokens in OTHERS.items() if layer.m in tokens)):
+            row["us"][config] = time_us(forcing(config))
         yield row
 
 
 if __name__ == "__main__":
-    fitting.main(__doc__, ESTIMATE, measure, estimates, count=300)
+    fitting.main(__doc__, fitting.present(ESTIMATE), measure, estimates, count=300)

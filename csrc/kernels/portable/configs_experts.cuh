@@ -6,18 +6,20 @@
 namespace nvfp4::portable {
 
 // Tiles of 8 tokens run near memory's full rate. It is higher for a larger team, whose members read
-// neighbouring lines of a row together. Over 136 cases on an H200, this constant gave the choices
-// that came nearest to the best.
+// neighbouring lines of a row together.
+namespace cost {
+inline constexpr double kLossOfALoneWarp = 0.1;
+}
+
 template <class Tile>
 Teams fastest_to_read(const Work<Tile>& work, Teams best) {
-  constexpr double kLossOfALoneWarp = 0.1;
-  const auto cost = [&](Teams t) {
-    return work.microseconds(t) * (1 + kLossOfALoneWarp / t.team_warps);
+  const auto time = [&](Teams t) {
+    return work.microseconds(t) * (1 + cost::kLossOfALoneWarp / t.team_warps);
   };
   for (u32 warps = 4; warps <= Tile::kMostWarps; warps += 4) {
     if (warps * (work.kBufferBytes + work.kUnitBytes) > work.shared_bytes) break;
     for (Teams t{warps, 1, false}; t.team_warps <= std::min(warps, work.stages); ++t.team_warps) {
-      if (warps % t.team_warps == 0 && cost(t) < cost(best)) best = t;
+      if (warps % t.team_warps == 0 && time(t) < time(best)) best = t;
     }
   }
   return best;

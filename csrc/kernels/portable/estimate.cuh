@@ -9,6 +9,13 @@
 
 namespace nvfp4::portable {
 
+// In microseconds on an H200. benchmarks/fit/portable.py fits them.
+namespace cost {
+inline constexpr double kStart = 3.0, kStartOneRound = 2.7;
+inline constexpr double kTokens = 0.029, kUnit = 0.059, kUnitByOctet = 0.006, kSum = 0.0094;
+inline constexpr double kFewWarps = 1.14, kStage = 0.17, kAlone = 5.9, kTile = 0.13;
+}  // namespace cost
+
 // A config's variant. A narrow N gets one team of all the warps, and a wide N or a short K many.
 struct Teams {
   u32 warps, team_warps;
@@ -41,21 +48,22 @@ struct Work {
     return {units, room, t.warps / t.team_warps * ctas};
   }
 
-  // An SM's busiest scheduler or its slowest warp sets the time. The constants are an H200's.
+  // An SM's busiest scheduler or its slowest warp sets the time.
   double microseconds(Teams t) const {
+    using namespace cost;
     const Sizes all = sizes(t);
     const u32 across = Cut(runs, all).across, octets = Tile::kOctets;
     const u32 size = t.team_warps, spread = std::gcd(size, 4);
     const int64_t last = runs * across - 1;
     if (t.one_round && (runs > 1 || last >= all.teams)) return INFINITY;
-    const double tokens = 0.029 * octets, unit = 0.059 + 0.006 * octets;
+    const double tokens = kTokens * octets, unit = kUnit + kUnitByOctet * octets;
     const double mean = double(units) / across;
     const double tile = ceil_div(stages, spread) * spread * (tokens + unit * mean);
     const double sm =
-        (last / ctas + 1) * (tile + 0.0094 * size * mean * octets) * (1 + 1.14 / t.warps);
-    const double stage = 0.17 + 5.9 * (tokens + unit * ceil_div(units, across));
-    const double warp = (last / all.teams + 1) * (ceil_div(stages, size) * stage + 0.13);
-    return (t.one_round ? 2.7 : 3.0) + std::cbrt(sm * sm * sm + warp * warp * warp);
+        (last / ctas + 1) * (tile + kSum * size * mean * octets) * (1 + kFewWarps / t.warps);
+    const double stage = kStage + kAlone * (tokens + unit * ceil_div(units, across));
+    const double warp = (last / all.teams + 1) * (ceil_div(stages, size) * stage + kTile);
+    return (t.one_round ? kStartOneRound : kStart) + std::cbrt(sm * sm * sm + warp * warp * warp);
   }
 
   Estimate best_teams() const {

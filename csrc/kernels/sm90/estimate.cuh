@@ -20,15 +20,15 @@ inline constexpr double kCyclesPerUs = 1750;
 namespace cost {
 // Half of a stage takes the longest of three things: the tensor cores, memory, and instruction
 // issue, of which a running wgmma leaves about half to the decode.
-inline constexpr double kTensorBySize = 0.974, kMemoryByPanel = 250;
-inline constexpr double kIssue = 17, kIssueSharingA = 108, kIssueBySize = 0.479;
-inline constexpr double kIssueByPanel = 163, kIssueByWord = 52.1;
+inline constexpr double kTensorBySize = 0.982, kMemoryByPanel = 250;
+inline constexpr double kIssue = 26.1, kIssueSharingA = 124, kIssueBySize = 0.457;
+inline constexpr double kIssueByPanel = 168, kIssueByWord = 52.9;
 // A launch's start, which is lean if it cannot share tiles, and a tile's end.
-inline constexpr double kStart = 3150, kStartLean = 2660, kOutput = 99.6, kOutputBySize = 1.55;
-inline constexpr double kSplit = 2440, kSplitBySize = 2.43;
+inline constexpr double kStart = 2300, kStartLean = 1630, kOutput = 296, kOutputBySize = 1.77;
+inline constexpr double kSplit = 2290, kSplitBySize = 2.45;
 // Shared tiles.
-inline constexpr double kStartSharing = 3690, kSendBySize = 0.764, kRaggedSendBySize = 3.75;
-inline constexpr double kCollect = 237, kCollectBySize = 1.01;
+inline constexpr double kStartSharing = 3670, kSendBySize = 0.39, kRaggedSendBySize = 3.23;
+inline constexpr double kCollect = 98.6, kCollectBySize = 1.01;
 }  // namespace cost
 
 template <class Tile>

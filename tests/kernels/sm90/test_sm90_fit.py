@@ -66,7 +66,7 @@ def test_the_model_of_sm90_few_is_its_estimate(tmp_path):
         m, n, k, products = layer
         for cut, waves in sm90_few.cuts(layer, SMS):
             arguments = f"{{{m}, {n}, {k}, 1}}, Cut::of(0x{cut}), {waves}"
-            calls += f"print<{products}, {layer.height}>({arguments});"
+            calls += f"print<{products}, {sm90_few.height_for(m)}>({arguments});"
             expected.append(sm90_few.microseconds(layer, cut, waves, costs))
     assert printed(tmp_path, SM90_FEW, CALLS=calls) == pytest.approx(expected, abs=1e-3)
 
