@@ -3127,9 +3127,10 @@ struct Deal {
 };
 
 inline constexpr double kCyclesPerUs = 1750;
+inline constexpr double kMemoryByPanel = 250;
 
 namespace cost {
-inline constexpr double kTensorBySize = 0.982, kMemoryByPanel = 250;
+inline constexpr double kTensorBySize = 0.982;
 inline constexpr double kIssue = 26.1, kIssueSharingA = 124, kIssueBySize = 0.457;
 inline constexpr double kIssueByPanel = 168, kIssueByWord = 52.9;
 inline constexpr double kStart = 2300, kStartLean = 1630, kOutput = 296, kOutputBySize = 1.77;

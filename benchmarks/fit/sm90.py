@@ -25,7 +25,7 @@ from . import fitting
 from .fitting import Costs, Row
 
 ESTIMATE = "kernels/sm90/estimate.cuh"
-CYCLES_PER_US = 1750
+CYCLES_PER_US, MEMORY_BY_PANEL = 1750, 250
 CLOSE = 1.12  # Configs are timed up to this far from the best estimate.
 CHOSEN, DENSE = "", "dense"  # Also timed: the build's own choice, and cuBLAS.
 WIDTHS = (512, 768, 1024, 1152, 1280, 1408, 1536, 1792, 1920, 2048, 2560, 3072, 4096, 8192)
@@ -62,7 +62,7 @@ def half_cycles(tile: Tile, c: Costs) -> float:
     issue = c["kIssueSharingA" if shares_a else "kIssue"] + c["kIssueBySize"] * size
     issue += c["kIssueByPanel"] * tile.panels
     issue += c["kIssueByWord"] * math.ceil(tile.rows / (32 if shares_a else 16))
-    return max(c["kTensorBySize"] * size, c["kMemoryByPanel"] * tile.panels, issue)
+    return max(c["kTensorBySize"] * size, MEMORY_BY_PANEL * tile.panels, issue)
 
 
 def deals(tile: Tile, shape: Shape, sms: int, c: Costs) -> Iterator[Deal]:

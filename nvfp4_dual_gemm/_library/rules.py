@@ -222,6 +222,7 @@ def checked_experts(
         require(0 <= value <= MAX_SIZE, f"{name} must be from 0 to {MAX_SIZE}, but is {value}")
 
     first, (codes, *_) = next(iter(projections.items()))
+    require_dtype(first, codes, *CODE_DTYPES)
     require_rank(first, codes, 3, "(E, N, K/2)")
     count = checked_size(first, "E", codes.shape[0])
     n = checked_size(first, "N", codes.shape[1], K_MULTIPLE)

@@ -267,6 +267,12 @@ def test_an_absent_tensor_is_named(name, device):
         as_the_layers_do("gated_gemm_out", good_call("gated_gemm_out", device) | {name: None})
 
 
+def test_experts_with_neither_gate_nor_up_are_refused(device):
+    absent = dict.fromkeys(("gate", "gate_scales", "gate_factors", "up", "limit"))
+    with pytest.raises(RuntimeError, match=" up must be a tensor, but is None"):
+        as_the_layers_do("experts", good_call("experts", device) | absent | {"activation": "relu2"})
+
+
 def test_no_kind_of_call_rests_on_a_tensors_value():
     with pytest.raises(TypeError, match="an option must not be a tensor"):
         with_no_kernel(

@@ -9,11 +9,12 @@
 //
 // The first warpgroup feeds the others. One or two of its warps are loaders, and the rest are
 // arrangers, which put each stage of tokens in the order of K in which the weights are decoded.
+// With one token, the arrangers also load it.
 //
 //   barrier         who arrives                     who waits     what is then safe
 //   tokens_loaded   TMA's bytes                     arrangers     arranging a slot's tokens
 //   ready           TMA's bytes, the arrangers      a consumer    multiplying a panel's stage
-//   free            the warps of a slot's readers   loaders       refilling the slot
+//   free            the warps of a slot's readers   its fillers   refilling the slot
 //   sums_arrived    the bytes of a warp's twins     that warp     adding their sums to its own
 //
 // A CTA waits only for those of its own cluster, which the GPU runs together.
@@ -68,7 +69,7 @@ __device__ void run_consumer(const Cta<Tile>& cta, u32 warp) {
   const Output<Tile> output(cta, seat);
 
   typename Tile::Sums sums = {};
-  if (Tile::kTokens > 1) ptx::pin_registers(sums);  // Only then does wgmma write them.
+  ptx::pin_registers(sums);
   cta.for_each_stage(seat.way, cta.cut.ways, [&](u32, u32 slot, u32 phase) {
     ptx::mbarrier_wait(cta.ready(slot, seat.panel), phase);
     Method<Tile>::multiply(cta, share, slot, sums);

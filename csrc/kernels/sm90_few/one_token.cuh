@@ -18,7 +18,7 @@ struct OneToken {
   // A stage of the token is one vector for each lane, so an arranger loads it itself, which is
   // sooner than TMA could. Every stage takes the same places in a slot, so the zeros are set once.
   __device__ static void run_arranger(const Cta<Tile>& cta, u32 shift) {
-    constexpr int kAtOnce = 3;  // Loads in flight.
+    constexpr int kAtOnce = 4;  // Loads in flight.
     const u32 lane = threadIdx.x % 32;
 #pragma unroll 1
     for (u32 slot = shift; slot < cta.layout.slots; slot += Tile::kShifts) {

@@ -67,7 +67,7 @@ class Output {
  public:
   __device__ Output(const Cta<Tile>& cta, const Seat<Tile>& seat)
       : p_(cta.params), columns_(p_.epilogue, min(seat.column, p_.n - 2)) {
-    const u32 token = threadIdx.x % 4 * 2;
+    const u32 token = Tile::kTokens == 1 ? 0 : threadIdx.x % 4 * 2;  // This spares a register.
     c_ = p_.c + uint64_t{token} * p_.n + seat.column;
     tokens_ = seat.column < p_.n ? p_.m - token : 0;
   }
