@@ -75,6 +75,6 @@ def test_a_changed_cost_is_found_on_a_slower_card():
     true = COSTS | {"kSplitBySize": 1.3 * COSTS["kSplitBySize"]}
     rows = [
         row | {"us": {name: 1.1 * us for name, us in sm90.estimates(row, true).items()}}
-        for row in ROWS[:15]
+        for row in ROWS[:30]
     ]
     assert fitting.fit(rows, sm90.estimates, COSTS) == pytest.approx(true, rel=0.04)
