@@ -38,10 +38,13 @@ Plan plan_cut(const typename Tile::Op::Problem& p, Cut cut) {
   Params<Tile> params{cut, layout, Divisor(cut.splits), Divisor(cut.panels)};
   params.stages = ceil_div(p.k, kStageK), params.m = p.m, params.n = p.n, params.k = p.k;
   // These two were the best of those timed on an H200.
-  params.prefetchers = Tile::kRows > 32 ? 1 : cut.panels > 4 ? 4 : cut.panels == 2 ? 2 : 3;
-  constexpr u32 kLeadsWithOneToken[] = {6, 3, 4, 3, 3, 2, 1};  // By panels.
-  params.lead =
-      Tile::kTokens == 1 ? kLeadsWithOneToken[cut.panels - 1] : 84 * 1024 / layout.slot_bytes;
+  if constexpr (Tile::kTokens == 1) {
+    constexpr u32 kLeadByPanels[] = {6, 3, 4, 3, 3, 2, 1};
+    params.prefetchers = 4, params.lead = kLeadByPanels[cut.panels - 1];
+  } else {
+    params.prefetchers = Tile::kRows > 32 ? 1 : cut.panels > 4 ? 4 : cut.panels == 2 ? 2 : 3;
+    params.lead = 84 * 1024 / layout.slot_bytes;
+  }
   for (int i = 0; i < Tile::kOctets; i += cut.ways) params.octets_of_first_way |= 1 << i;
   params.c = static_cast<uint16_t*>(p.c);
   params.epilogue = Tile::Epilogue::params(p);

@@ -51,11 +51,13 @@ class Exchange {
     using Room = float4[Tile::kOctets][kWarpgroupThreads];
     Room* rooms = reinterpret_cast<Room*>(cta_.shared + cta_.layout.sums);
     const u32 thread = threadIdx.x % kWarpgroupThreads, consumers = cta_.cut.consumers();
-    if (Tile::kSumsOverwriteRing) ptx::bar_sync(kWaysMeet, consumers * kWarpgroupThreads);
+    if (Tile::kSumsOverwriteRing) ptx::bar_sync(kRingIsRead, consumers * kWarpgroupThreads);
     for_each_octet<Tile>(sums, ~octets_, [&](float* s, int i) {
       rooms[seat_.consumer][i][thread] = {s[0], s[1], s[2], s[3]};
     });
-    ptx::bar_sync(kWaysMeet, consumers * kWarpgroupThreads);
+    const u32 meeting = kWaysMeet + seat_.panel * kWarpgroupWarps + seat_.strip;
+    if (!octets_) return ptx::bar_arrive(meeting, 32 * cta_.cut.ways);
+    ptx::bar_sync(meeting, 32 * cta_.cut.ways);
 #pragma unroll
     for (u32 way = 0; way < kMostWays; ++way) {
       const Room& room = rooms[way * cta_.cut.panels + seat_.panel];

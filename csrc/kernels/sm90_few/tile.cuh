@@ -37,7 +37,8 @@ struct PanelStage {
   uint8_t scales[kPanelRows * kStageK / 16];
 };
 
-enum NamedBarrier { kWaysMeet = 1, kFeedersMayStart, kConsumersMayStart };
+// The last is the first of 12: one for each strip of the three panels that can have several ways.
+enum NamedBarrier { kFeedersMayStart = 1, kConsumersMayStart, kRingIsRead, kWaysMeet };
 
 // There is one of each kind for each warp, which sets them up.
 struct alignas(1024) Barriers {

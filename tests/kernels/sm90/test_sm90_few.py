@@ -158,6 +158,22 @@ def test_faults_are_caught(tmp_path):
             GEMM.check(32, 128, k, config="few32", variant=cut, csrc=csrc)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("one_token", "ptx::mbarrier_wait(shared_address(&cta.barriers.free[slot]), phase ^ 1);"),
+        ("one_token", "vectors[i + lane] = {};"),
+        ("exchange", "ptx::bar_sync(meeting, 32 * cta_.cut.ways);"),
+    ],
+    ids=["slot_in_use", "no_zeros", "ways_do_not_meet"],
+)
+def test_faults_with_one_token_are_caught(tmp_path, file, line):
+    csrc = edited(tmp_path, f"kernels/sm90_few/{file}.cuh", line, ";")
+    with pytest.raises(api.Fault, match=r"\[(race|mbarrier|uninitialised)"):
+        GEMM.check(1, 128, 4608, config="few1", variant=0x121, csrc=csrc)
+
+
 @pytest.mark.gpu
 def test_a_first_call_while_a_graph_is_captured():
     """Choosing a cut asks the driver how many clusters fit."""
