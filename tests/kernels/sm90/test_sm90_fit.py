@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from benchmarks.fit import fitting, sm90, sm90_few
+from benchmarks.fit import fitting, portable, sm90, sm90_few
 from nvfp4_dual_gemm import _build, _paths
 
 SMS = 132
@@ -35,6 +35,31 @@ void print(Problem p, Cut cut, int waves) {
   using Epilogue = std::conditional_t<kProducts == 2, Gated<false>, Linear<false>>;
   using Tile = TileConfig<Operation<Bfloat16, Dense, Epilogue>, kTokens, 4>;
   std::printf("%f ", microseconds<Tile>(p, cut, waves));
+}
+int main() { CALLS }
+"""
+PORTABLE = """
+#include "core/tokens_16bit.cuh"
+#include "epilogues/expert.cuh"
+#include "epilogues/gated.cuh"
+#include "kernels/portable/library_parts.cuh"
+#include "orders/dense.h"
+using namespace nvfp4;
+using namespace portable;
+template <int kRows>
+void dense(Problem p, u32 variant) {
+  const Work<TileConfig<Operation<Nvfp4, Dense, Gated<false>>, kRows>> work({p}, {SMS, 232448});
+  std::printf("%f ", work.microseconds(Teams::of(variant)));
+}
+template <class Epilogue>
+double product(Problem p, Teams t) {
+  using Tile = TileConfig<Operation<Bfloat16, Routed, Epilogue>, 8>;
+  const Work<Tile> work({{p}, {}, p.m}, {SMS, 232448});
+  return work.microseconds(t) * (1 + cost::kLossOfALoneWarp / t.team_warps);
+}
+void layer(Problem p, u32 variant) {
+  std::printf("%f ", product<Gated<false>>(p, Teams::of(variant & 0xFFFF)) +
+                     product<Unrounded<false>>({p.m, p.k, p.n, p.l}, Teams::of(variant >> 16)));
 }
 int main() { CALLS }
 """
@@ -69,6 +94,23 @@ def test_the_model_of_sm90_few_is_its_estimate(tmp_path):
             calls += f"print<{products}, {sm90_few.height_for(m)}>({arguments});"
             expected.append(sm90_few.microseconds(layer, cut, waves, costs))
     assert printed(tmp_path, SM90_FEW, CALLS=calls) == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_model_of_the_portable_kernel_is_its_estimate(tmp_path):
+    costs, calls, expected = fitting.present(*portable.ESTIMATES), "", []
+    for shape in portable.draw_shapes(20, seed=1):
+        m, n, k, *experts = shape
+        for name, us in portable.estimates({"shape": shape, "sms": SMS}, costs).items():
+            rows, variant = name.removeprefix("mma").split()
+            if len(experts) == 2:
+                calls += f"layer({{{m * experts[1]}, {n}, {k}, {experts[0]}}}, {variant});"
+            else:
+                calls += f"dense<{rows}>({{{m}, {n}, {k}, 1}}, {variant});"
+            expected.append(us)
+    assert "layer" in calls and "dense" in calls
+    assert printed(tmp_path, PORTABLE, CALLS=calls, SMS=str(SMS)) == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 def test_a_changed_cost_is_found_on_a_slower_card():
