@@ -11,12 +11,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import version
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 import torch
 
 from .cases import ENGINES, LONG_PROMPT, MODELS, SEQUENCES, Case, Json
+from .worker import work
 
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -30,21 +30,6 @@ ENVIRONMENT = {
 # of gate and up gives 0.66. So this catches only gross faults. tests/serving compares closely.
 MOST_DISTANCE = {"llama-ours": 0.1}
 MOST_DISTANCE_OTHERWISE = 0.45
-
-
-def work(case: Case, folder: Path, profile: bool, pipe: Connection) -> None:
-    """Starts at the first message, and measures at the second."""
-    folder.mkdir(exist_ok=True)
-    with (folder / "log").open("w") as file:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(file.fileno(), stream.fileno())
-        from . import measure
-
-        pipe.recv()
-        llm = measure.start(case, folder)
-        pipe.send(measure.probe(llm))
-        pipe.recv()
-        pipe.send(measure.figures(llm, profile))
 
 
 def rounds(cases: list[Case], memory: int) -> Iterator[list[Case]]:
