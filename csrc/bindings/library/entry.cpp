@@ -1,174 +1,16 @@
 // The steps that every call takes, which would be slow in Python. The library's entry.py says what
 // each takes and returns. One build serves every GPU, and every version of Python and of torch.
 
-#include <cstring>
-#include <memory>
-#include <string_view>
-
-#include "bindings/library/torch_abi.h"
+#include "bindings/library/tensors.h"
 #include "host/interface.h"
 
 namespace nvfp4 {
 namespace {
 
-struct Raised {};  // Python's error has been set.
-
-template <class T>
-T checked(T result, T failure = {}) {
-  if (result == failure && PyErr_Occurred()) throw Raised();
-  return result;
-}
-
-struct Release {
-  void operator()(PyObject* object) const { Py_DecRef(object); }
-};
-
-using Owned = std::unique_ptr<PyObject, Release>;
-
-Owned owned(PyObject* result) { return Owned(checked(result)); }
-
-PyObject* new_reference(PyObject* object) {
-  Py_IncRef(object);
-  return object;
-}
-
-ssize_t length(PyObject* tuple) { return checked<ssize_t>(PyTuple_Size(tuple), -1); }
-
-PyObject* item(PyObject* tuple, ssize_t index) { return checked(PyTuple_GetItem(tuple, index)); }
-
-template <class... Arguments>
-Owned invoke(PyObject* function, Arguments... arguments) {
-  return owned(PyObject_CallFunctionObjArgs(function, arguments..., nullptr));
-}
-
-std::string_view bytes_of(PyObject* bytes) {
-  char* data;
-  ssize_t size;
-  checked(PyBytes_AsStringAndSize(bytes, &data, &size), -1);
-  return {data, size_t(size)};
-}
-
-template <class T>
-T read(PyObject* bytes) {
-  const std::string_view all = bytes_of(bytes);
-  require(all.size() == sizeof(T), "the entry needs ", sizeof(T), " bytes, but has ", all.size());
-  T value;
-  std::memcpy(&value, all.data(), sizeof value);
-  return value;
-}
-
-class Writer {
- public:
-  Writer() { bytes_.reserve(1000); }
-
-  template <class T>
-  void add(const T* values, size_t count = 1) {
-    bytes_.append(reinterpret_cast<const char*>(values), count * sizeof(T));
-  }
-
-  Owned finish() const { return owned(PyBytes_FromStringAndSize(bytes_.data(), bytes_.size())); }
-
- private:
-  std::string bytes_;
-};
-
-PyObject* tensor_type;
-
-bool is_tensor(PyObject* object) {
-  return PyType_IsSubtype(Owned(PyObject_Type(object)).get(), tensor_type);
-}
-
-void* address_of(PyObject* tensor) {
-  require(is_tensor(tensor), "the entry needs a tensor from an allocator");
-  void* address;
-  torch::with_handle(tensor, [&](torch::Handle handle) { torch::get_data_ptr(handle, &address); });
-  return address;
-}
-
-// Its sizes and then its strides follow it.
-struct Traits {
-  int32_t dtype, device_type, device_index;
-  int32_t misalignment;  // In bytes, or -1 with no address.
-  int64_t rank;
-};
-
-void add_traits(Writer& out, torch::Handle tensor, const void* address) {
-  Traits t;
-  int64_t *sizes, *strides;
-  torch::get_dtype(tensor, &t.dtype);
-  torch::get_device_type(tensor, &t.device_type);
-  torch::get_device_index(tensor, &t.device_index);
-  torch::get_dim(tensor, &t.rank);
-  torch::get_sizes(tensor, &sizes);
-  torch::get_strides(tensor, &strides);
-  t.misalignment = address ? int(reinterpret_cast<uintptr_t>(address) % 16) : -1;
-  out.add(&t);
-  out.add(sizes, t.rank);
-  out.add(strides, t.rank);
-}
-
-// An argument or an output of a call. Only a tensor has an address.
-struct Place {
-  PyObject* object;
-  void* address;
-};
-
-constexpr uint8_t kAbsent = 255;
-
-class Places {
- public:
-  // Reads each tensor once, for both its address and its traits.
-  Places(PyObject* arguments, Writer& traits) {
-    for (ssize_t i = 0, count = length(arguments); i < count; ++i) {
-      Place place{item(arguments, i)};
-      if (place.object != &_Py_NoneStruct && is_tensor(place.object)) {
-        torch::with_handle(place.object, [&](torch::Handle tensor) {
-          torch::get_data_ptr(tensor, &place.address);
-          add_traits(traits, tensor, place.address);
-        });
-      } else {
-        const int32_t no_dtype = place.object == &_Py_NoneStruct ? -1 : -2;
-        traits.add(&no_dtype);
-      }
-      add(place);
-    }
-  }
-
-  void add(Place place) {
-    require(count_ < std::size(all_), "the entry has room for ", std::size(all_), " places");
-    all_[count_++] = place;
-  }
-
-  // A place past the last holds None.
-  Place operator[](uint8_t i) const { return i < count_ ? all_[i] : Place{&_Py_NoneStruct}; }
-  Place last() const { return (*this)[count_ - 1]; }
-
- private:
-  Place all_[32];
-  size_t count_ = 0;
-};
-
 PyObject* traits(PyObject* const* arguments) {
   Writer out;
   const Places places(arguments[0], out);
   return out.finish().release();
-}
-
-// The Place holds a new reference.
-Place allocate(PyObject* traits, PyObject* plainly) {
-  const auto* t = reinterpret_cast<const Traits*>(bytes_of(traits).data());
-  const auto* sizes = reinterpret_cast<const int64_t*>(t + 1);
-  torch::Handle handle;
-  if (torch::empty_strided.status(t->rank, sizes, sizes + t->rank, t->dtype, t->device_type,
-                                  t->device_index, &handle)) {
-    Owned tensor = invoke(plainly);
-    void* const address = address_of(tensor.get());
-    return {tensor.release(), address};
-  }
-  const torch::OwnedTensor tensor(handle);
-  void* address;
-  torch::get_data_ptr(handle, &address);
-  return {checked(torch::to_python(handle)), address};
 }
 
 PyObject* empty(PyObject* const* arguments) { return allocate(arguments[0], arguments[1]).object; }
@@ -211,7 +53,7 @@ void launch(PyObject* kind, const Places& places) {
   invoke(item(kind, kLaunch), out.finish().get(), tensors.get());
 }
 
-PyObject* run(PyObject* kind, Places& places) {
+PyObject* make_call(PyObject* kind, Places& places) {
   if (PyObject* const filling = item(kind, kFilling); filling != &_Py_NoneStruct) {
     prepare_to_fill(filling, places);
     launch(kind, places);
@@ -246,14 +88,13 @@ PyObject* call(PyObject* const* arguments) {
   const Owned kind = known ? Owned(new_reference(known)) : invoke(work_out, given);
   if (!known) checked(PyDict_SetItem(kinds, key.get(), kind.get()), -1);
   return PyCallable_Check(kind.get()) ? invoke(kind.get(), given).release()
-                                      : run(kind.get(), places);
+                                      : make_call(kind.get(), places);
 }
 
 PyObject* enqueue(PyObject* const* arguments) {
   const auto run = reinterpret_cast<decltype(&nvfp4_run)>(checked(PyLong_AsVoidPtr(arguments[0])));
-  PyObject *const decided = arguments[1], *const decide = arguments[2],
-                  *const packed = arguments[3];
-  if (!checked<ssize_t>(PyList_Size(decided), -1)) invoke(decide, packed);
+  PyObject *const decided = arguments[1], *const packed = arguments[3];
+  if (!checked<ssize_t>(PyList_Size(decided), -1)) invoke(arguments[2], packed);
   PyObject* const first = checked(PyList_GetItem(decided, 0));
   const auto decision = read<Nvfp4Decision>(item(first, 0));
   const Owned scratch = decision.workspace_bytes ? invoke(item(first, 1)) : nullptr;
@@ -271,22 +112,6 @@ PyObject* enqueue(PyObject* const* arguments) {
   PyEval_RestoreThread(thread);
   if (message) throw std::runtime_error(message);
   return new_reference(&_Py_NoneStruct);
-}
-
-template <PyObject* (*kStep)(PyObject* const*), ssize_t kArguments>
-PyObject* for_python(const char* name) {
-  static PyMethodDef method{name, [](PyObject*, PyObject* const* arguments, ssize_t count) {
-                              try {
-                                require(count == kArguments, "the entry needs ", kArguments,
-                                        " arguments, but has ", count);
-                                return kStep(arguments);
-                              } catch (const Raised&) {
-                              } catch (const std::exception& error) {
-                                PyErr_SetString(PyExc_RuntimeError, error.what());
-                              }
-                              return static_cast<PyObject*>(nullptr);
-                            }};
-  return PyCFunction_NewEx(&method, nullptr, nullptr);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What entry.cpp uses of CPython's stable ABI: https://docs.python.org/3/c-api/stable.html
+// What the entry uses of CPython's stable ABI: https://docs.python.org/3/c-api/stable.html
 //
 // Python.h is often not installed, and its macros would tie a build to one layout of objects.
 #pragma once

@@ -1,4 +1,4 @@
-// What entry.cpp uses of torch's stable C ABI, which torch/csrc/inductor/aoti_torch/c/shim.h and
+// What the entry uses of torch's stable C ABI, which torch/csrc/inductor/aoti_torch/c/shim.h and
 // torch/csrc/stable/c/shim.h declare. It is looked up in the torch that the process has loaded.
 #pragma once
 
