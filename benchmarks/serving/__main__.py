@@ -23,6 +23,7 @@ ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",  # Idle threads would spin against the engine.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # Sampling is greedy, so FlashInfer need not be there.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # So that we can step the engine ourselves.
 }
 # How far from Humming's our logits may be. So many random layers magnify any rounding, above all
