@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from nvfp4_dual_gemm import NVFP4Experts, quantize
+from nvfp4_dual_gemm import quantize
 from nvfp4_dual_gemm._bench import layers, timing
 from nvfp4_dual_gemm._bench.layers import Batch, Weight, Weights
 from nvfp4_dual_gemm._library.binaries import Binary, Decision
@@ -30,7 +30,7 @@ def forcing(config: str, variant: int | None = None) -> Kernels:
     """An empty `config` leaves the choice to the build."""
 
     def note(decision: Decision) -> None:
-        decision.variant = decision.variant if variant is None else variant
+        decision.variant = variant or decision.variant
 
     def launcher(binary: Binary, device: torch.device) -> Launch:
         return gpu_launch(binary, device, config, note)
@@ -62,9 +62,7 @@ def product_timer(layer: Layer, packed_tokens: bool = False) -> Timer:
 def experts_timer(layer: layers.Layer, tokens: int) -> Timer:
     with torch.device("cuda"):
         batches = [Batch.random(layer, tokens) for _ in range(CALLS)]
-        gate_up, down = Weights.random(layer)
-    tensors = gate_up.named("gate_up_proj.") | down.named("down_proj.")
-    module = NVFP4Experts.from_tensors(tensors, activation="silu")
+        module = Weights.random(layer).experts_module()
     stacks = [t for weight in module.packed() for t in weight.operands()[:3]]
     count = min(CALLS, timing.copies_past_l2(layers.bytes_moved(layer, batches[0])))
     copies = [[t.clone() for t in stacks] for _ in range(count)]

@@ -59,9 +59,7 @@ class Case(NamedTuple):
     def module(self) -> NVFP4Experts | NVFP4SwiGLU | NVFP4Linear:
         n, k, experts, _ = self.layer
         if experts:
-            gate_up, down = Weights.random(self.layer)
-            tensors = gate_up.named("gate_up_proj.") | down.named("down_proj.")
-            return NVFP4Experts.from_tensors(tensors, activation="silu")
+            return Weights.random(self.layer).experts_module()
         if self.gated:
             tensors = Weight.random(None, 2 * n, k).named("gate_up_proj.")
             return NVFP4SwiGLU.from_tensors(tensors, activation="silu")

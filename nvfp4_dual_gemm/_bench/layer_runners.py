@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
-from nvfp4_dual_gemm import NVFP4Experts, NVFP4Linear, NVFP4SwiGLU
+from nvfp4_dual_gemm import NVFP4Linear, NVFP4SwiGLU
 from nvfp4_dual_gemm._bench import passes
 from nvfp4_dual_gemm._bench.layers import Batch, Layer, Weights
 from nvfp4_dual_gemm._library.options import InputChoice
@@ -32,12 +32,12 @@ def _in_turn(loaded: T) -> Iterator[T]:
 
 def library(layer: Layer, weights: Weights, quantize_input: InputChoice = None) -> Runner:
     """Our modules, around a weight-only checkpoint's tensors. They route the tokens."""
-    gate_up, down = weights.gate_up.named("gate_up_proj."), weights.down.named("down_proj.")
-    options: dict[str, Any] = {"quantize_input": quantize_input}
     module: torch.nn.Module
     if layer.experts:
-        module = NVFP4Experts.from_tensors(gate_up | down, activation="silu", **options)
+        module = weights.experts_module(quantize_input)
     else:
+        gate_up, down = weights.gate_up.named("gate_up_proj."), weights.down.named("down_proj.")
+        options: dict[str, Any] = {"quantize_input": quantize_input}
         module = torch.nn.Sequential(
             NVFP4SwiGLU.from_tensors(gate_up, activation="silu", **options),
             NVFP4Linear.from_tensors(down, "down_proj", **options),

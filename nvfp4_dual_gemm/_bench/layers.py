@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nvfp4_dual_gemm import NVFP4Experts
+from nvfp4_dual_gemm._library.options import InputChoice
 from nvfp4_dual_gemm._paths import reference
 
 
@@ -63,6 +65,10 @@ class Weights(NamedTuple):
     def random(cls, layer: Layer) -> Weights:
         n, k, experts, _ = layer
         return cls(Weight.random(experts, 2 * n, k), Weight.random(experts, k, n))
+
+    def experts_module(self, quantize_input: InputChoice = None) -> NVFP4Experts:
+        tensors = self.gate_up.named("gate_up_proj.") | self.down.named("down_proj.")
+        return NVFP4Experts.from_tensors(tensors, activation="silu", quantize_input=quantize_input)
 
 
 class Batch(NamedTuple):

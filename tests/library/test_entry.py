@@ -33,13 +33,8 @@ def test_a_kind_is_worked_out_once_for_calls_that_are_alike():
         return lambda later: later[1]
 
     calls = (t, 1, "a"), (t + 1, 2, "a"), (t, 3, "b"), (t[1:], 4, "a"), (t, 5, "b")
-    assert [entry.load().call(kinds, work_out, slice(2, 3), each) for each in calls] == [
-        1,
-        2,
-        3,
-        4,
-        5,
-    ]
+    results = [entry.load().call(kinds, work_out, slice(2, 3), each) for each in calls]
+    assert results == [1, 2, 3, 4, 5]
     assert worked_out == [(1, "a"), (3, "b"), (4, "a")]
 
 

@@ -45,13 +45,11 @@ def test_pairs_that_are_not_sorted(tokens, top, count, k, n, gate, dtype):
 def test_few_pairs_are_sorted_if_their_experts_are_large(n, is_sorted):
     layer, decision = layers.Layer(n, 2048, 32, 4), Decision()
     with torch.device("cuda"):
-        (gate_up, down), batch = layers.Weights.random(layer), layers.Batch.random(layer, 4)
-    tensors = gate_up.named("gate_up_proj.") | down.named("down_proj.")
-    module = NVFP4Experts.from_tensors(tensors, activation="silu")
-    stacks = [t for weight in module.packed() for t in weight.operands()[:3]]
+        weights, batch = layers.Weights.random(layer), layers.Batch.random(layer, 4)
+    stacks = [t for weight in weights.experts_module().packed() for t in weight.operands()[:3]]
     kernels = checking.Gpu(batch.x.device).kernels("", decision)
     out = kernels.experts(*batch, *stacks, 0, "silu", None, 0)
-    require_close(out, layers.expected(gate_up.in_bf16(), down.in_bf16(), batch))
+    require_close(out, layers.expected(weights.gate_up.in_bf16(), weights.down.in_bf16(), batch))
     assert (decision.config >= 0) == is_sorted
 
 

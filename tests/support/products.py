@@ -9,9 +9,8 @@ import torch
 
 import cases
 import reference
+from benchmarks.fit.forcing import forcing
 from nvfp4_dual_gemm._library.binaries import Binary
-from nvfp4_dual_gemm._library.kernels import Kernels
-from nvfp4_dual_gemm._library.launch import gpu_launch
 from nvfp4_dual_gemm.emulator import api, library
 
 SOFTWARE_WGMMA = Path(__file__).with_name("software_wgmma")
@@ -53,15 +52,6 @@ def kernels(arch, config=None, variant=None, **options):
     return gpu
 
 
-def real_kernels(config=None, variant=None):
-    """The same on the GPU present."""
-
-    def overrule(decision):
-        decision.variant = variant or decision.variant
-
-    return Kernels("cuda", lambda *what: gpu_launch(*what, config or "", overrule))
-
-
 @dataclass(frozen=True)
 class Product:
     name: str  # gated_gemm or gemm.
@@ -80,7 +70,7 @@ class Product:
         if self.arch:
             gpu = kernels(self.arch, config, **options)
         else:
-            gpu = real_kernels(config, options.get("variant"))
+            gpu = forcing(config or "", options.get("variant"))
             arguments = [x.cuda() if isinstance(x, torch.Tensor) else x for x in arguments]
         getattr(gpu, self.name)(*arguments)
         return arguments[-1].cpu()
