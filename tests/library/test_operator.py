@@ -166,6 +166,7 @@ def test_a_limit_in_a_tensor_is_read_at_each_call(device):
     outputs = [dual_gemm(*problem.operands, limit=limit.fill_(value)) for value in (0.25, 2.0)]
     assert same_bits(outputs[1], dual_gemm(*problem.operands, limit=2.0))
     assert not same_bits(*outputs)
+    assert_close(outputs[1], problem.expected(limit=2.0))
 
 
 def test_a_factor_of_another_type_is_refused():
